@@ -1,0 +1,3 @@
+from costbook.cli.main import main
+
+main()

@@ -1,0 +1,35 @@
+"""Gathers the commands, and turns our errors into one line and an exit status."""
+
+import importlib
+import pkgutil
+import sys
+
+import typer
+
+from costbook.cli import commands
+from costbook.core.errors import CostbookError
+
+_SERVER_PACKAGES = {"alembic", "fastapi", "prometheus_client", "psycopg", "psycopg_pool", "uvloop"}
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        help="A cost ledger and budget enforcer for AI agents.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    for module in pkgutil.iter_modules(commands.__path__):
+        app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
+    return app
+
+
+def main() -> None:
+    try:
+        build()(prog_name="costbook")
+    except CostbookError as error:
+        sys.exit(f"error: {error}")
+    except ModuleNotFoundError as error:
+        if error.name not in _SERVER_PACKAGES:
+            raise
+        sys.exit('error: this command needs the `server` extra: pip install ".[server]"')

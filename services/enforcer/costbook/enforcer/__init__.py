@@ -1,0 +1,1 @@
+"""The enforcer: answers checks and broadcasts notices."""

@@ -1,0 +1,1 @@
+"""The ledger: takes usage from the stream into Postgres."""

@@ -1,0 +1,1 @@
+"""Money, periods, budgets, prices, usage and decisions: pure, with time passed in."""

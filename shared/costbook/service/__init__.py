@@ -1,0 +1,1 @@
+"""What the ledger, the enforcer and the API share as long-running processes."""
