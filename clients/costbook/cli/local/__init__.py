@@ -1,0 +1,1 @@
+"""Runs Postgres, NATS and the services on this machine, as child processes."""
