@@ -11,6 +11,7 @@ WAKE = "costbook.internal.wake"  # to the enforcer: there are notices to broadca
 RECORDED = "costbook.internal.recorded"  # to the API: these tenants have new events
 
 RECEIPT_HEADER = "Costbook-Receipt-To"
+BRIEF_HEADER = "Costbook-Brief"  # any value: leave the budgets' states out of the receipts
 RECEIPT_PREFIX = "costbook.receipts."
 REPLY_PREFIX = "_INBOX."
 # Apart from the workers' inboxes, so that a worker cannot read what the stream delivers.

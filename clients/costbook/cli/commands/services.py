@@ -1,0 +1,39 @@
+"""One part each, against the servers that COSTBOOK_* names."""
+
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+ProbePort = Annotated[
+    int | None, typer.Option(min=1, max=65535, help="Serve /livez, /readyz and /metrics here.")
+]
+
+
+@app.command(rich_help_panel="Run")
+def ledger(host: Host = "127.0.0.1", port: ProbePort = None) -> None:
+    """Run a ledger, which writes usage from the stream into Postgres."""
+    from costbook.ledger.service import Ledger
+    from costbook.service.runtime import serve
+
+    serve(Ledger, host, port)
+
+
+@app.command(rich_help_panel="Run")
+def enforcer(host: Host = "127.0.0.1", port: ProbePort = None) -> None:
+    """Run an enforcer, which answers checks and broadcasts exhaustion."""
+    from costbook.enforcer.service import Enforcer
+    from costbook.service.runtime import serve
+
+    serve(Enforcer, host, port)
+
+
+@app.command(rich_help_panel="Run")
+def migrate() -> None:
+    """Create the database's schema, or bring it up to date."""
+    from costbook.store.migrate import migrate
+
+    migrate()
+    typer.echo("The schema is up to date.")

@@ -1,0 +1,123 @@
+"""From the stream to Postgres: commit, then send receipts, then acknowledge."""
+
+import asyncio
+import re
+import time
+
+from msgspec.structs import replace
+from nats.aio.client import Client as Nats
+from nats.aio.msg import Msg
+from nats.errors import Error as NatsError
+from prometheus_client import Gauge
+
+from costbook.core.answers import Receipt, Receipts
+from costbook.core.errors import UnavailableError
+from costbook.core.events import Event, Rejected
+from costbook.ledger import stream
+from costbook.service.recorder import Recorder
+from costbook.service.runtime import RETRY_SECONDS, Service, log_failure
+from costbook.wire import subjects
+from costbook.wire.codec import MAX_MESSAGE_BYTES, encode, read_events
+
+_LAG = Gauge("costbook_lag_messages", "Messages in the stream that are not yet committed.")
+_RECEIPT_ADDRESS = re.compile(
+    re.escape(subjects.RECEIPT_PREFIX) + r"[\w-]{1,64}(\.[\w-]{1,64}){0,3}", re.A
+)
+_MOST_UNCOMMITTED = 3000
+_STALLED_SECONDS = 15
+
+
+class Ledger(Service):
+    name = "ledger"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._recorder = Recorder(self)
+        self._puller: stream.Puller | None = None
+        self._consuming = False
+        self._uncommitted = 0
+        self._progressed_at = self._reported_at = 0.0
+        self._room = asyncio.Event()
+
+    def start_loops(self) -> None:
+        self.every(0, self._pull)
+        self.every(5, self._measure_lag)
+
+    async def subscribe(self, nats: Nats) -> None:
+        self._consuming = False
+        self._puller = stream.Puller(nats, self._take)
+        await self._puller.subscribe()
+
+    async def stop_intake(self) -> None:
+        if self._puller and self.connection.nats:
+            await self._puller.stop()
+
+    def own_problems(self) -> list[str]:
+        if self._uncommitted and time.monotonic() - self._progressed_at > _STALLED_SECONDS:
+            return [f"nothing has been committed for {_STALLED_SECONDS} s"]
+        return [] if self._consuming else ["not consuming the stream"]
+
+    async def _pull(self) -> None:
+        await self.connection.ready.wait()
+        while self._uncommitted >= _MOST_UNCOMMITTED or self.stopping:
+            self._room.clear()
+            await self._room.wait()
+        assert self._puller
+        try:
+            if not self._consuming:
+                await stream.ensure(self._puller.nats)
+                self._consuming = True
+            self._consuming = await self._puller.pull()
+        except NatsError as error:
+            self._consuming = False
+            raise UnavailableError(f"the stream is unavailable: {error}") from None
+        if not self._consuming:
+            await asyncio.sleep(0.05)
+
+    async def _measure_lag(self) -> None:
+        if self._consuming and (nats := self.connection.nats):
+            try:
+                consumer = await stream.ensure(nats)
+            except NatsError:
+                return  # pulling reports it
+            _LAG.set((consumer.num_pending or 0) + (consumer.num_ack_pending or 0))
+
+    def _take(self, message: Msg) -> None:
+        items = read_events(message.data)
+        if not self._uncommitted:
+            self._progressed_at = time.monotonic()
+        self._uncommitted += len(items) or 1
+        self.spawn(self._commit(message, items))
+
+    async def _commit(self, message: Msg, items: list[Event | Rejected]) -> None:
+        headers = message.headers or {}
+        address = headers.get(subjects.RECEIPT_HEADER, "")
+        wanted = _RECEIPT_ADDRESS.fullmatch(address)
+        while True:
+            try:
+                brief = not wanted or subjects.BRIEF_HEADER in headers
+                receipts = await self._recorder.record(items, brief=brief)
+                break
+            except Exception as error:
+                if time.monotonic() - self._reported_at > 5:
+                    self._reported_at = time.monotonic()
+                    log_failure(error)
+                await asyncio.sleep(RETRY_SECONDS)
+        if wanted:
+            await self.connection.publish(address, fitted(receipts))
+        await self.connection.publish(message.reply, b"")
+        self._uncommitted -= len(items) or 1
+        self._progressed_at = time.monotonic()
+        if self._uncommitted < _MOST_UNCOMMITTED:
+            self._room.set()
+
+
+def fitted(receipts: Receipts) -> bytes:
+    """Receipts that would not fit in a message lose their details, never their statuses."""
+    data = encode(receipts)
+    if len(data) > MAX_MESSAGE_BYTES:
+        data = encode(Receipts([replace(each, budgets=None) for each in receipts.receipts]))
+    if len(data) > MAX_MESSAGE_BYTES:
+        bare = [Receipt(r.status, None, r.cost_usd, r.cost_source) for r in receipts.receipts]
+        data = encode(Receipts(bare))
+    return data

@@ -1,0 +1,111 @@
+"""From event to entry, and from entry to counters."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+import msgspec
+
+from costbook.core.alerts import alert_thresholds, rearm
+from costbook.core.answers import BudgetState, Receipt, Receipts
+from costbook.core.config import Config
+from costbook.core.counters import Hold
+from costbook.core.decide import normalise
+from costbook.core.events import Entry, Event
+from costbook.core.money import ZERO
+from costbook.core.price_book import set_price_command
+from costbook.core.routing import Place, Route
+from costbook.core.worksheet import Worksheet
+
+
+def entry_for(event: Event, hold: Hold | None, config: Config, now: datetime) -> Entry:
+    """Date and price an event. The caller sets the digest and the booked month."""
+    entry = Entry(*msgspec.structs.astuple(event))
+    occurred_at = entry.occurred_at = event.occurred_at or event.queued_at or now
+    entry.queued_at = None
+    entry.counted_at = hold.admitted_at if hold else min(occurred_at, now)
+    entry.model = entry.model or entry.response_model
+    normalise(entry, config)
+    if hold and hold.model and entry.model and entry.model.startswith(hold.model):
+        # Reported under a dated name, perhaps: it must count where it was held.
+        if entry.model != hold.model:
+            entry.response_model = entry.response_model or entry.model
+        entry.provider, entry.model = hold.provider, hold.model
+    if entry.cost_usd is not None:
+        entry.cost_source = entry.cost_source or ("api" if entry.model else "tool")
+    elif not price(entry, config):
+        entry.cost_usd = hold.usd if hold else None
+        entry.cost_source = "unpriced" if entry.cost_usd is None else "estimate"
+    return entry
+
+
+def price(entry: Entry, config: Config) -> bool:
+    """Cost an entry from the price tables, if they can. No usage at all is unknown, not free."""
+    used = entry.input_tokens or entry.output_tokens or entry.web_searches or entry.units
+    if not (entry.model and used):
+        return False
+    priced = config.prices.price(
+        entry.provider, entry.model, entry.response_model, entry, entry.counted_at
+    )
+    if priced is None:
+        return False
+    exact = priced.exact and entry.cost_source != "estimate"
+    entry.cost_source = "price-table" if exact else "estimate"
+    entry.cost_usd, entry.price_entry, entry.charges = priced.cost_usd, priced.entry, priced.charges
+    return True
+
+
+def count(
+    sheet: Worksheet, entries: Sequence[Entry], routes: Sequence[Route], *, alerts: bool = True
+) -> None:
+    """Add entries to their counters, and close the holds that they settle."""
+    touched: dict[str, Place] = {}
+    counters, absent = sheet.counters, sheet.absent
+    lowered: list[Place] = []
+    for entry, route in zip(entries, routes, strict=True):
+        if absent and entry.execution and route[len(entry.ancestors)].id in absent:
+            sheet.open_executions(entry, route, entry.counted_at)
+        usd, tokens = entry.cost_usd or ZERO, entry.input_tokens + entry.output_tokens
+        for place in route:
+            counters[place.id].spend(usd, tokens, entry.calls)
+            touched[place.id] = place
+        if entry.kind != "usage":
+            lowered += route
+        elif sheet.holds:
+            sheet.take_hold((entry.tenant, entry.id))
+    sheet.changed |= touched
+    for place in lowered:
+        rearm(sheet, place)
+    if alerts:
+        for place in touched.values():
+            alert_thresholds(sheet, place)
+
+
+def receipt_for(entry: Entry) -> Receipt:
+    receipt = Receipt("recorded", entry.id, entry.cost_usd, entry.cost_source, entry.price_entry)
+    if entry.charges is None and entry.cost_source in ("unpriced", "estimate"):
+        if entry.model and entry.cost_source == "unpriced" and not entry.input_tokens:
+            receipt.message = f"the call to {entry.model} reported no usage, so it has no cost"
+        elif entry.model and entry.cost_source == "unpriced":
+            command = set_price_command(entry.provider, entry.model)
+            receipt.message = f"no price is known for {entry.model}; set one: {command}"
+        elif entry.cost_source == "unpriced":
+            receipt.message = f"the call to {entry.service} reported no cost_usd"
+    return receipt
+
+
+def with_budgets(sheet: Worksheet, receipts: Iterable[tuple[Receipt, Route]]) -> Receipts:
+    """Receipts with each budget's state, which events on the same counter share."""
+    states: list[BudgetState] = []
+    places: dict[str, range] = {}
+    result = []
+    for receipt, route in receipts:
+        if route:
+            receipt.budgets = []
+            for place in route:
+                if place.id not in places:
+                    first = len(states)
+                    states += sheet.states(place)
+                    places[place.id] = range(first, len(states))
+                receipt.budgets += places[place.id]
+        result.append(receipt)
+    return Receipts(result, states)

@@ -1,0 +1,312 @@
+"""Answers to workers' requests: pure functions of a worksheet."""
+
+from bisect import bisect_left
+from datetime import timedelta
+from decimal import Decimal
+from hashlib import sha256
+
+from costbook.core.alerts import alert_blocked, alert_thresholds
+from costbook.core.answers import Approval, BudgetState, Decision, Notice
+from costbook.core.attributes import Attributes, category_of
+from costbook.core.budgets import NO_LIMITS, PER_EXECUTION
+from costbook.core.config import Config
+from costbook.core.counters import Amounts, Hold
+from costbook.core.events import Identity
+from costbook.core.money import ZERO
+from costbook.core.price_book import set_price_command
+from costbook.core.requests import Admit, Check, Release, Renew
+from costbook.core.routing import Route
+from costbook.core.verdicts import Assessment, Obstacle, Verdict
+from costbook.core.worksheet import Worksheet
+
+# What a model call is held at when it does not say how much it may write.
+DEFAULT_OUTPUT_TOKENS = 4096
+
+_CODES = {
+    "usd": "limit.budget",
+    "tokens": "limit.tokens",
+    "calls": "limit.calls",
+    "in_flight": "limit.in_flight",
+    "depth": "limit.depth",
+}
+_ALLOWED = Decision("allowed")
+_CLOSED = Decision("refused", "hold.closed", "this id has no hold, or its hold was closed")
+
+
+def normalise(call: Attributes, config: Config) -> None:
+    """One spelling, so that a check and its event meet on the same counters."""
+    if call.model:
+        call.provider, call.model = config.prices.identify(call.provider, call.model)
+    if not call.category:
+        call.category = category_of(call.caller)
+
+
+def identities(request: Check | Admit | Renew | Release) -> list[Identity]:
+    """The holds that deciding this request may read."""
+    if isinstance(request, Check):
+        return []
+    if isinstance(request, Admit) and request.parent:
+        return [(request.tenant, request.id), (request.tenant, request.parent)]
+    return [(request.tenant, request.id)]
+
+
+def decide(sheet: Worksheet, request: Check | Admit | Renew | Release, route: Route) -> Decision:
+    if isinstance(request, Check):
+        return _check(sheet, request, route)
+    if isinstance(request, Admit):
+        return _admit(sheet, request, route)
+    if isinstance(request, Renew):
+        return _renew(sheet, request)
+    release(sheet, (request.tenant, request.id))
+    return _ALLOWED
+
+
+def release(sheet: Worksheet, identity: Identity) -> None:
+    sheet.take_hold(identity)
+    if identity not in sheet.closed:
+        sheet.closed.add(identity)
+        sheet.released.append(identity)
+
+
+def lapse(sheet: Worksheet, identity: Identity) -> None:
+    hold = sheet.holds.get(identity)
+    if hold and not hold.unsettled and hold.lease_until <= sheet.now:
+        sheet.alter_hold(identity, unsettled=True)
+
+
+def _check(sheet: Worksheet, check: Check, route: Route) -> Decision:
+    if (barred := _stopped(sheet, check)) is not None:
+        return barred
+    if check.start is not None:
+        return _start(sheet, check, route)
+    if not check.quiet and (barred := _unattributed(sheet, check)) is not None:
+        return barred
+    return _read(sheet, check, route)
+
+
+def _read(sheet: Worksheet, check: Check, route: Route) -> Decision:
+    assessment = Assessment(sheet, route, len(check.ancestors), None)
+    if obstacle := assessment.binding:
+        decision = _obstructed(sheet, check, route, obstacle, quiet=check.quiet)
+    else:
+        decision = Decision("allowed")
+    decision.remaining_usd = _remaining(assessment)
+    if check.detail:
+        decision.budgets = [state for place in route for state in sheet.states(place)]
+    return decision
+
+
+def _start(sheet: Worksheet, check: Check, route: Route) -> Decision:
+    """Tighten the execution's own limits, and keep the execution only if it may run."""
+    depth = len(check.ancestors)
+    place = route[depth]
+    counter = sheet.counters[place.id]
+    new = place.id in sheet.absent and place.id not in sheet.changed
+    if new:
+        counter.notes = sheet.opening_notes(route, depth)
+    before = counter.noted().run
+    after = sheet.run_rule(route, (before or NO_LIMITS).tightened(check.start or NO_LIMITS))
+    counter.noted().run = after
+    if not new:
+        if after != before:
+            sheet.change(place)
+        return _read(sheet, check, route)
+    assessment = Assessment(sheet, route, depth, None)
+    obstacle = assessment.binding
+    if obstacle is None or (obstacle.verdict is Verdict.PAUSED and obstacle.place is place):
+        sheet.open_executions(check, route, sheet.now)
+        counter.noted().run = after
+    decision = _read(sheet, check, route)
+    if place.id not in sheet.changed:
+        counter.notes = None
+    return decision
+
+
+def _admit(sheet: Worksheet, call: Admit, route: Route) -> Decision:
+    identity = call.tenant, call.id
+    if hold := sheet.holds.get(identity):  # asked twice
+        return _held(hold, None)
+    if identity in sheet.closed:
+        return _CLOSED
+    for barred in (_stopped(sheet, call), _unattributed(sheet, call)):
+        if barred is not None:
+            return barred
+    if (parent := sheet.holds.get((call.tenant, call.parent or ""))) and not parent.waiting:
+        sheet.alter_hold((parent.tenant, parent.id), waiting=True)
+    depth = len(call.ancestors)
+    if depth and route[depth].id in sheet.absent and route[depth].id not in sheet.changed:
+        sheet.counters[route[depth].id].notes = sheet.opening_notes(route, depth)
+
+    def assess(output_tokens: int) -> tuple[Decimal | None, Amounts, Assessment]:
+        usd = _worst_case(sheet, call, output_tokens)
+        need = Amounts(usd or ZERO, call.input_tokens + output_tokens, 1)
+        return usd, need, Assessment(sheet, route, depth, need)
+
+    asked = call.max_output_tokens
+    if asked is None:
+        asked = DEFAULT_OUTPUT_TOKENS if call.model and call.max_usd is None else 0
+    usd, need, assessment = assess(asked)
+    fits = lowered = None
+    if assessment.refuses and call.model:
+        fits = bisect_left(range(asked), True, key=lambda tokens: assess(tokens)[2].refuses) - 1
+        if call.min_output_tokens is not None and fits >= max(call.min_output_tokens, 1):
+            lowered = fits
+            usd, need, assessment = assess(fits)
+    obstacle = assessment.binding
+    # A service reports its own cost afterwards, which is enough for a soft budget.
+    needs_price = assessment.remaining_usd is not None if call.model else assessment.hard_money
+    if usd is None and needs_price and not assessment.refuses:
+        return _unpriced(call)
+    if obstacle:
+        decision = _obstructed(sheet, call, route, obstacle)
+        decision.needed_usd, decision.remaining_usd = usd, _remaining(assessment)
+        if fits is not None and assessment.refuses:
+            decision.fits_output_tokens = max(fits, 0)
+            if fits > 0:
+                decision.message = f"{decision.message}; {fits:,} output tokens would fit"
+        return decision
+    if call.unreceipted and assessment.soft:
+        return Decision("busy", "wait.receipts", "a soft budget needs this worker's last records")
+    hold = Hold(
+        *call.attribute_values(),
+        id=call.id,
+        admitted_at=sheet.now,
+        lease_until=sheet.now + timedelta(seconds=call.lease_seconds),
+        usd=usd,
+        tokens=need.tokens,
+        max_output_tokens=lowered,
+    )
+    if sheet.absent:
+        sheet.open_executions(call, route, sheet.now)
+    sheet.put_hold(hold, route)
+    return _held(hold, _remaining(assessment))
+
+
+def _renew(sheet: Worksheet, renew: Renew) -> Decision:
+    identity = renew.tenant, renew.id
+    if identity not in sheet.holds:
+        return _CLOSED
+    if sheet.holds[identity].unsettled:  # its worker is alive after all
+        sheet.alter_hold(identity, unsettled=False)
+    hold = sheet.holds[identity]
+    hold.lease_until = max(hold.lease_until, sheet.now + timedelta(seconds=renew.lease_seconds))
+    sheet.changed_holds.add(identity)
+    if (stopped := _stopped(sheet, hold)) is not None:
+        return stopped
+    route = sheet.route_of(hold)
+    obstacle = Assessment(sheet, route, 0, None).binding
+    if obstacle and obstacle.verdict is Verdict.EXHAUSTED:
+        return _obstructed(sheet, hold, route, obstacle)
+    return _ALLOWED
+
+
+def _worst_case(sheet: Worksheet, call: Admit, output_tokens: int) -> Decimal | None:
+    if call.max_usd is not None or not call.model:
+        return call.max_usd
+    return sheet.config.prices.worst_case(
+        call.provider,
+        call.model,
+        input_tokens=call.input_tokens,
+        max_output_tokens=output_tokens,
+        service_tier=call.service_tier,
+        web_searches=call.web_searches,
+        audio=call.audio,
+        at=sheet.now,
+    )
+
+
+def _held(hold: Hold, remaining_usd: Decimal | None) -> Decision:
+    return Decision("allowed", None, None, remaining_usd, hold.usd, hold.max_output_tokens)
+
+
+def _remaining(assessment: Assessment) -> Decimal | None:
+    room = assessment.remaining_usd
+    return None if room is None else Decimal(room) if room > 0 else ZERO
+
+
+def _stopped(sheet: Worksheet, call: Attributes) -> Decision | None:
+    if (found := sheet.config.stop_on(call)) is None:
+        return None
+    scope, key, stop = found
+    message = f"{scope} {key} was stopped by an operator" + (stop.reason and f": {stop.reason}")
+    state = BudgetState("stop", scope, key, "usd", ZERO, ZERO, "stop", call.tenant)
+    return Decision("refused", "limit.stopped", message, ZERO, binding=state, aborts=True)
+
+
+def _unattributed(sheet: Worksheet, call: Attributes) -> Decision | None:
+    for name in sheet.config.policy.require:
+        value = call.value(name)
+        if value is None or (value == "default" and name in ("app", "tenant")):
+            if isinstance(call, Check) and name in ("provider", "model", "service", "caller"):
+                continue  # these belong to a call, and a plain check is not one
+            message = f"this ledger requires `{name}` on every call, and this one has none"
+            return Decision("refused", "attribute.required", message)
+    return None
+
+
+def _unpriced(call: Admit) -> Decision:
+    if call.model:
+        message = (
+            f"no price is known for {call.provider + ':' if call.provider else ''}{call.model}, "
+            f"and a money budget applies; set one: {set_price_command(call.provider, call.model)}"
+        )
+    else:
+        message = "a hard money budget applies, so this call must give its worst case as max_usd"
+    return Decision("refused", "price.unknown", message)
+
+
+def _obstructed(
+    sheet: Worksheet, call: Attributes, route: Route, obstacle: Obstacle, *, quiet: bool = False
+) -> Decision:
+    verdict, place, rule, gauge, needed = obstacle
+    state = sheet.state(place, rule, gauge)
+    message = str(state)
+    if verdict is Verdict.BUSY:
+        if state.measure != "in_flight":
+            message += f", and other calls hold {state.amount(state.held)}"
+        return Decision("busy", "wait.holds", message, binding=state)
+    if needed and state.remaining and state.measure != "in_flight":
+        message += f", and this call needs up to {state.amount(needed)}"
+    if verdict is Verdict.NEXT_PERIOD:
+        return Decision("busy", "wait.period", message, binding=state)
+    if verdict is Verdict.PAUSED:
+        decision = Decision("paused", "budget.paused", message, binding=state)
+        if not quiet:
+            if place.own:
+                sheet.open_executions(call, route, sheet.now)
+            decision.approval = _approval(sheet, call, obstacle, state, message)
+        return decision
+    # A refusal leaves no trace of an execution that never ran.
+    starting = place.scope in PER_EXECUTION or isinstance(call, Check)
+    if not quiet and not (starting and place.id in sheet.absent):
+        if verdict is Verdict.EXHAUSTED:
+            alert_thresholds(sheet, place)  # in case a lowered limit is what exhausted it
+        elif rule.action == "stop" and state.measure in Amounts._fields:
+            alert_blocked(sheet, place, state, message)
+    aborts = verdict is Verdict.EXHAUSTED
+    return Decision("refused", _CODES[state.measure], message, binding=state, aborts=aborts)
+
+
+def _approval(
+    sheet: Worksheet, call: Attributes, obstacle: Obstacle, state: BudgetState, message: str
+) -> Approval:
+    """The counter's one open approval, opening it if this is the first call to be paused."""
+    place, rule = obstacle.place, obstacle.rule
+    notes = sheet.counters[place.id].noted()
+    allowance = (rule.self_approve_usd or ZERO) - notes.self_approved_usd
+    approval = Approval(
+        notes.approval or sha256(f"{place.id}{sheet.now}".encode()).hexdigest()[:16],
+        state,
+        Decimal(obstacle.needed),
+        max(allowance, ZERO) if state.measure == "usd" else ZERO,
+        call.tenant,
+        call.execution,
+        call.thread,
+    )
+    if notes.approval is None:
+        sheet.change(place).noted().approval = approval.id
+        sheet.approvals.append((place, approval))
+        sheet.notices.append(
+            Notice("paused", sheet.now, message, 0, place.tenant, state, approval=approval)
+        )
+    return approval

@@ -1,0 +1,95 @@
+"""What a worker asks of the enforcer."""
+
+from decimal import Decimal
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from costbook.core.attributes import Attributes, Count, Name, Text
+from costbook.core.budgets import LIMITS, Limits
+from costbook.core.errors import InvalidInputError
+from costbook.core.money import MAX_CALL_USD, usd
+
+DEFAULT_LEASE_SECONDS = 60.0
+LeaseSeconds = Annotated[float, Meta(gt=0, le=86_400)]
+
+
+class Check(Attributes, tag_field="op", tag="check"):
+    """Reads: is any budget exhausted? With `start`, also opens or resumes the execution."""
+
+    start: Limits | None = None
+    quiet: Annotated[bool, Meta(description="Open no approval and send no notice.")] = False
+    detail: Annotated[bool, Meta(description="Answer with each budget's state.")] = False
+
+    def validate(self) -> None:
+        super().validate()
+        if self.start is None:
+            return
+        if not self.execution:
+            raise InvalidInputError("start: needs an `execution`")
+        for name in LIMITS[1:]:
+            if not 0 <= (getattr(self.start, name) or 0) <= 10**15:
+                raise InvalidInputError(f"{name}: must be between 0 and {10**15:,}")
+        if self.start.max_usd is not None:
+            amount = usd(self.start.max_usd, "max_usd")
+            self.start = msgspec.structs.replace(self.start, max_usd=amount)
+
+
+class Admit(Attributes, kw_only=True, tag_field="op", tag="admit"):
+    """Holds a call's worst case on all of its counters, or on none."""
+
+    id: Annotated[Name, Meta(description="The id that the call's event will have.")]
+    max_usd: Annotated[Decimal, Meta(description="The worst case, if known.")] | None = None
+    input_tokens: Count = 0
+    max_output_tokens: Count | None = None
+    min_output_tokens: (
+        Annotated[Count, Meta(description="Lets max_output_tokens be lowered this far to fit.")]
+        | None
+    ) = None
+    service_tier: Text | None = None
+    web_searches: Count = 0
+    audio: bool = False
+    lease_seconds: LeaseSeconds = DEFAULT_LEASE_SECONDS
+    parent: Annotated[Name, Meta(description="The open call that waits on this.")] | None = None
+    unreceipted: Annotated[
+        bool, Meta(description="The worker has records on their way; soft budgets answer busy.")
+    ] = False
+
+    def validate(self) -> None:
+        super().validate()
+        if self.max_usd is not None:
+            self.max_usd = usd(self.max_usd, "max_usd", most=MAX_CALL_USD)
+
+
+class _Request(msgspec.Struct, tag_field="op", omit_defaults=True, forbid_unknown_fields=True):
+    id: Name
+    tenant: Name = "default"
+
+    def validate(self) -> None:
+        pass
+
+
+class Renew(_Request, tag="renew"):
+    """Extends a hold's lease. A refusal means that the call must stop."""
+
+    lease_seconds: LeaseSeconds = DEFAULT_LEASE_SECONDS
+
+
+class Release(_Request, tag="release"):
+    """Closes a hold whose call cost nothing, or one that may yet be taken."""
+
+
+class Approve(_Request, tag="approve"):
+    """An end user's decision on the approval `id`, where its budget allows one."""
+
+    accept: bool = True
+    usd: Decimal | None = None
+    user: Text | None = None
+
+    def validate(self) -> None:
+        if self.usd is not None:
+            self.usd = usd(self.usd, "usd")
+
+
+Request = Check | Admit | Renew | Release | Approve

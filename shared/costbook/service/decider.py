@@ -1,0 +1,83 @@
+"""Requests from many callers, decided in shared transactions."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+from prometheus_client import Counter, Histogram
+
+from costbook.core.answers import Decision
+from costbook.core.errors import InvalidInputError
+from costbook.core.requests import Approve, Request
+from costbook.service.batcher import Batcher
+from costbook.store import admission, grants
+from costbook.store.admission import Batched
+from costbook.store.config import ConfigCache
+from costbook.store.database import Link
+from costbook.wire.messages import MAX_DEADLINE_SECONDS
+
+_REFUSALS = Counter("costbook_refusals", "Decisions other than allowed.", ["code"])
+_LATENCY = Histogram(
+    "costbook_check_seconds",
+    "From a message of requests to its decisions.",
+    buckets=(0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5),
+)
+
+
+class Decider:
+    """Plain checks have a lane of their own, so they never wait for the lock."""
+
+    def __init__(self, cache: ConfigCache, on_notices: Callable[[], Awaitable[object]]) -> None:
+        self._cache, self._on_notices = cache, on_notices
+        self._reads, self._writes = (
+            Batcher(lane, partial(self._answer, Link()), batch_size=500, most_waiting=20_000)
+            for lane in ("checks", "holds")
+        )
+        approve = partial(self._approve, Link())
+        self._approvals = Batcher("approvals", approve, batch_size=1, most_waiting=100)
+
+    async def decide(
+        self, deadline: datetime, requests: Sequence[Request | Decision]
+    ) -> list[Decision]:
+        """A decision for each request; one that is a decision already stays as it is."""
+        began = time.perf_counter()
+        if (deadline - datetime.now(UTC)).total_seconds() > MAX_DEADLINE_SECONDS:
+            raise InvalidInputError(f"deadline: may be at most {MAX_DEADLINE_SECONDS} s ahead")
+        lanes: dict[Batcher[Any, list[Decision]], list[int]] = {}
+        for index, request in enumerate(requests):
+            if admission.only_reads(request):
+                lanes.setdefault(self._reads, []).append(index)
+            elif not isinstance(request, Decision):
+                lane = self._approvals if isinstance(request, Approve) else self._writes
+                lanes.setdefault(lane, []).append(index)
+        batches = [
+            lane.submit([requests[index] for index in indexes], deadline.timestamp())
+            for lane, indexes in lanes.items()
+        ]
+        results = [await batches[0]] if len(batches) == 1 else await asyncio.gather(*batches)
+        decisions: list[Decision] = list(requests)  # type: ignore[arg-type]
+        for indexes, (decided, start) in zip(lanes.values(), results, strict=True):
+            for offset, index in enumerate(indexes, start):
+                decisions[index] = decided[offset]
+        for decision in decisions:
+            if decision.code:
+                _REFUSALS.labels(decision.code).inc()
+        _LATENCY.observe(time.perf_counter() - began)
+        return decisions
+
+    async def _answer(self, link: Link, requests: list[Batched]) -> list[Decision]:
+        decisions, notices = await link.run(lambda db: admission.answer(db, self._cache, requests))
+        if notices:
+            await self._on_notices()
+        return decisions
+
+    async def _approve(self, link: Link, requests: list[Approve]) -> list[Decision]:
+        decisions = [
+            await link.run(partial(grants.answer_approve, cache=self._cache, request=request))
+            for request in requests
+        ]
+        await self._on_notices()
+        return decisions

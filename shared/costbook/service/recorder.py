@@ -1,0 +1,75 @@
+"""Events from many callers, committed in shared transactions."""
+
+import logging
+from collections import Counter as Tally
+from collections.abc import Sequence
+
+import psycopg
+from prometheus_client import Counter
+
+from costbook.core.answers import Receipts
+from costbook.core.errors import UnavailableError
+from costbook.core.events import Event, Rejected
+from costbook.service.batcher import Batcher
+from costbook.service.runtime import Service
+from costbook.store import log as ledger_log
+from costbook.store.database import Link
+from costbook.store.log import Recorded
+from costbook.wire import subjects
+from costbook.wire.codec import encode, explain
+
+log = logging.getLogger("costbook")
+
+_EVENTS = Counter("costbook_events", "Events by the status of their receipt.", ["status"])
+_UNPRICED = Counter("costbook_unpriced_events", "Events recorded with no cost.")
+_FAULTS_OF_DATA = ("22", "23", "54")
+
+
+class Recorder:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._link = Link(timeout_seconds=15)
+        self._batcher = Batcher("events", self._commit, batch_size=1500, most_waiting=50_000)
+        for status in ("recorded", "duplicate", "conflict", "quarantined"):
+            _EVENTS.labels(status)
+
+    async def record(self, items: Sequence[Event | Rejected], *, brief: bool = False) -> Receipts:
+        """Returns after the commit. Raises UnavailableError, after which it is safe to repeat."""
+        recorded, start = await self._batcher.submit(items)
+        return recorded.receipts(start, start + len(items), brief=brief)
+
+    async def _commit(self, items: list[Event | Rejected]) -> Recorded:
+        try:
+            recorded = await self._attempt(items)
+        except Exception as error:
+            _raise_unless_data_is_at_fault(error)
+            log.error("a batch failed; trying its events one by one", exc_info=error)
+            recorded = await self._attempt([await self._alone(item) for item in items])
+        publish = self._service.connection.publish
+        if recorded.sheet.notices:
+            await publish(subjects.WAKE, b"")
+        if tenants := {item.tenant for item in items}:
+            await publish(subjects.RECORDED, encode(tenants - {None}))
+        for status, count in Tally(receipt.status for receipt in recorded.each).items():
+            _EVENTS.labels(status).inc(count)
+        _UNPRICED.inc(sum(receipt.cost_source == "unpriced" for receipt in recorded.each))
+        return recorded
+
+    async def _attempt(self, items: list[Event | Rejected]) -> Recorded:
+        return await self._link.run(lambda db: ledger_log.record(db, self._service.cache, items))
+
+    async def _alone(self, item: Event | Rejected) -> Event | Rejected:
+        """The last guard: something that passed validation and still cannot be stored."""
+        try:
+            await self._attempt([item])
+        except Exception as error:
+            _raise_unless_data_is_at_fault(error)
+            return Rejected(f"could not be stored: {explain(error)}", encode(item))
+        return item
+
+
+def _raise_unless_data_is_at_fault(error: Exception) -> None:
+    if isinstance(error, UnavailableError):
+        raise error
+    if isinstance(error, psycopg.Error) and not (error.sqlstate or "").startswith(_FAULTS_OF_DATA):
+        raise UnavailableError(f"Postgres refused the batch: {explain(error)}") from error

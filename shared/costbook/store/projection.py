@@ -1,0 +1,198 @@
+"""Counters as the log and the holds say they should be."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import NamedTuple
+
+import msgspec
+from psycopg import sql
+
+from costbook.core.attributes import TAG_PREFIX, Attributes
+from costbook.core.budgets import PER_EXECUTION, Budget
+from costbook.core.counters import PROJECTED, Counter, Hold
+from costbook.core.errors import UnavailableError
+from costbook.core.periods import minute_of
+from costbook.core.routing import Place, Router, stored_place
+from costbook.core.worksheet import Worksheet
+from costbook.store import config as settings
+from costbook.store import sheets
+from costbook.store.config import Change
+from costbook.store.database import Database
+
+_ROWS_AT_ONCE = 5000
+_decode_hold = msgspec.json.Decoder(Hold).decode
+
+
+class Projection:
+    def __init__(self, budgets: Iterable[Budget], *, executions: bool = True) -> None:
+        self._budgets = list(budgets)
+        self._router = Router(self._budgets)
+        self._executions = executions  # whether their own counters are wanted
+        self._through = 0
+        self.counters: dict[str, Counter] = {}
+        self.places: dict[str, Place] = {}
+
+    def _on(self, call: Attributes, minute: int) -> Iterable[Counter]:
+        for place in self._router.route(call, minute):
+            if place.id not in self.counters:
+                if place.own and not self._executions:
+                    continue
+                self.counters[place.id], self.places[place.id] = Counter(place.id), place
+            yield self.counters[place.id]
+
+    async def add_entries(self, db: Database) -> None:
+        """Add what the log has gained since the last call. Must run in a transaction."""
+        names = self._router.attributes
+        named = {name for budget in self._budgets for name in (budget.scope, *budget.match)}
+        if not self._executions and named.isdisjoint(PER_EXECUTION):
+            names = [name for name in names if name not in ("execution", "ancestors")]
+        tags = [tag.removeprefix(TAG_PREFIX) for tag in self._router.tags]
+        # Every zone's offset is a whole number of quarter hours.
+        step = 1 if any(budget.period == "minute" for budget in self._budgets) else 15
+        groups = sql.SQL(", ").join(
+            [
+                *map(sql.Identifier, names),
+                *(sql.SQL("tags ->> {}").format(tag) for tag in tags),
+                sql.SQL("date_bin({}::interval, counted_at, 'epoch')").format(f"{step} minutes"),
+            ]
+        )
+        query = sql.SQL(
+            "select {0}, coalesce(sum(cost_usd), 0), sum(input_tokens + output_tokens),"
+            " sum(calls), max(seq) from costbook.entries where seq > {1} group by {0}"
+        ).format(groups, self._through)
+        await db.execute("set local cursor_tuple_fraction = 1; set local work_mem = '64MB'")
+        async with db.cursor("projection") as cursor:
+            await cursor.execute(query)
+            while rows := await cursor.fetchmany(_ROWS_AT_ONCE):
+                for *values, at, usd, tokens, calls, seq in rows:
+                    call = Attributes(**dict(zip(names, values, strict=False)))
+                    call.ancestors = tuple(call.ancestors or ())
+                    call.tags = dict(zip(tags, values[len(names) :], strict=True))
+                    for counter in self._on(call, minute_of(at)):
+                        counter.spend(usd, int(tokens), calls)
+                    self._through = max(self._through, seq)
+
+    async def add_holds(self, db: Database) -> None:
+        cursor = await db.execute("select body from costbook.holds")
+        for (body,) in await cursor.fetchall():
+            hold = _decode_hold(body)
+            for counter in self._on(hold, minute_of(hold.admitted_at)):
+                counter.carry(hold, 1)
+
+
+class Difference(NamedTuple):
+    place: Place
+    budget: str
+    field: str
+    stored: Decimal | int
+    expected: Decimal | int
+
+
+class Verification(NamedTuple):
+    revision: int
+    entries: int
+    counters: int
+    differences: list[Difference]
+
+
+async def verify(db: Database) -> Verification:
+    """Compare every counter with the log, in one snapshot. Takes no lock."""
+    differences: list[Difference] = []
+
+    def compare(place: Place, budget: str, stored: Iterable[Decimal | int], due: Counter) -> None:
+        for field, value in zip(PROJECTED, stored, strict=True):
+            if value != getattr(due, field):
+                differences.append(Difference(place, budget, field, value, getattr(due, field)))
+
+    async with db.transaction():
+        await db.execute("set transaction isolation level repeatable read")
+        config = await settings.load(db)
+        projection = Projection(config.budgets.values())
+        await projection.add_entries(db)
+        await projection.add_holds(db)
+        ((entries,),) = await (await db.execute("select count(*) from costbook.entries")).fetchall()
+        checked, blank = 0, Counter("")
+        async with db.cursor("counters") as cursor:
+            await cursor.execute(
+                sql.SQL("select id, budget, tenant, key, period, {} from costbook.counters").format(
+                    sql.SQL(", ").join(map(sql.Identifier, PROJECTED))
+                )
+            )
+            while rows := await cursor.fetchmany(_ROWS_AT_ONCE):
+                checked += len(rows)
+                for id, budget, tenant, key, period, *stored in rows:
+                    due = projection.counters.pop(id, blank)
+                    if tuple(stored) != msgspec.structs.astuple(due)[1 : len(PROJECTED) + 1]:
+                        place = stored_place(id, config.budgets.get(budget), tenant, key, period)
+                        compare(place, budget, stored, due)
+        for id, due in projection.counters.items():
+            place = projection.places[id]
+            compare(place, place.budget_name, [0] * len(PROJECTED), due)
+    return Verification(config.revision, entries, checked, differences)
+
+
+async def rebuild(db: Database, actor: str) -> Verification:
+    """Restore the counters that differ, and return what was found.
+
+    Traffic adds the same to a counter and to the log, so a difference seen in a snapshot
+    is still the difference later, and only its repair needs the lock.
+    """
+    for _ in range(5):
+        found = await verify(db)
+        if not found.differences:
+            return found
+        async with settings.changing(db, actor) as change:
+            if change.config.revision != found.revision:
+                continue
+            sheet = Worksheet(change.config, change.now)
+            await sheets.load(change, sheet, [tuple(each.place for each in found.differences)])
+            for place, _, field, stored, expected in found.differences:
+                counter = sheet.change(place)
+                setattr(counter, field, getattr(counter, field) + expected - stored)
+            sheets.save(change, sheet)
+            change.queue("next_revision")  # so that a rebuild beside this one starts again
+            change.audit("rebuild", (), {"counters": len(sheet.changed)})
+            change.announce("counters were rebuilt")
+            return found
+    raise UnavailableError("settings kept changing during the rebuild; try again")
+
+
+class Recount:
+    """Counters for new or reshaped budgets: `start` before taking the lock, `finish` under it."""
+
+    def __init__(self, budgets: Iterable[Budget]) -> None:
+        self.budgets = list(budgets)
+        self._projection = Projection(self.budgets, executions=False)
+
+    async def start(self, db: Database) -> None:
+        if self.budgets:
+            async with db.transaction():
+                await self._projection.add_entries(db)
+
+    async def finish(self, change: Change, dropped: Iterable[str] = ()) -> None:
+        """Call after `change.put`. Also clears the counters of the `dropped` budgets."""
+        db, projection = change.db, self._projection
+        await change.flush()
+        # Grants and approvals stay, for a counter that the new shape has too.
+        await db.execute(
+            sql.SQL("update costbook.counters set {} where budget = any(%s)").format(
+                sql.SQL(", ").join(sql.SQL("{} = 0").format(sql.Identifier(f)) for f in PROJECTED)
+            ),
+            ([budget.name for budget in self.budgets],),
+        )
+        if self.budgets:
+            await projection.add_entries(db)
+            await projection.add_holds(db)
+        await db.execute(
+            "delete from costbook.counters where budget = any(%s) or (budget = any(%s)"
+            " and granted_usd + granted_tokens + granted_calls = 0 and notes is null)",
+            (list(dropped), [budget.name for budget in self.budgets]),
+        )
+        sheet = Worksheet(change.config, datetime.now(UTC))
+        await sheets.load(change, sheet, [tuple(projection.places.values())])
+        for id, due in projection.counters.items():
+            counter = sheet.change(projection.places[id])
+            for field in PROJECTED:
+                setattr(counter, field, getattr(due, field))
+        sheets.save(change, sheet)

@@ -1,0 +1,123 @@
+"""A NATS connection that comes back, whatever ended it."""
+
+import asyncio
+import contextlib
+import logging
+import ssl
+from collections.abc import Awaitable, Callable
+from urllib.parse import urlsplit
+
+from nats.aio.client import Client as Nats
+
+from costbook.wire.settings import setting
+
+log = logging.getLogger("costbook")
+
+_RETRY_SECONDS = 0.2
+
+
+def address_of(url: str) -> str:
+    """The servers of a URL, without its credentials."""
+    return ",".join(urlsplit(part).netloc.rpartition("@")[2] for part in _servers(url))
+
+
+def _servers(url: str) -> list[str]:
+    parts = (part.strip() for part in url.split(","))
+    return [part if "://" in part else f"nats://{part}" for part in parts]
+
+
+def _tls() -> ssl.SSLContext | None:
+    authority, certificate = setting("NATS_CA_FILE"), setting("NATS_CERT_FILE")
+    if not (authority or certificate):
+        return None
+    context = ssl.create_default_context(cafile=authority)
+    if certificate:
+        context.load_cert_chain(certificate, setting("NATS_KEY_FILE"))
+    return context
+
+
+class Connection:
+    """Each outage gets a new client, as nats-py gives up for good after some server errors.
+
+    So nothing is buffered while disconnected, and `on_connect` subscribes afresh each time.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        name: str,
+        on_connect: Callable[[Nats], Awaitable[None]],
+        inbox_prefix: str = "_INBOX",
+    ) -> None:
+        self.address = address_of(url)
+        self.problem = "not connected yet"
+        self.ready = asyncio.Event()
+        self._servers, self._name, self._inbox_prefix = _servers(url), name, inbox_prefix
+        self._on_connect = on_connect
+        self._tls = _tls()
+        self._nats: Nats | None = None
+
+    @property
+    def nats(self) -> Nats | None:
+        return self._nats if self._nats and self._nats.is_connected else None
+
+    async def publish(
+        self, subject: str, data: bytes, reply: str = "", headers: dict[str, str] | None = None
+    ) -> bool:
+        """False if it could not be sent; True does not mean that it arrived."""
+        if nats := self.nats:
+            try:
+                await nats.publish(subject, data, reply, headers)
+            except Exception as error:
+                self.problem = str(error)
+            else:
+                return True
+        return False
+
+    async def run(self) -> None:
+        reported = None
+        while True:
+            for server in self._servers:
+                try:
+                    await self._serve(server)
+                    reported = None
+                except Exception as error:
+                    self.problem = self.problem or str(error) or type(error).__name__
+                if self.problem != reported:
+                    reported = self.problem
+                    log.info("no connection to NATS at %s: %s", self.address, self.problem)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _serve(self, server: str) -> None:
+        nats, closed = Nats(), asyncio.Event()
+
+        async def on_error(error: Exception) -> None:
+            self.problem = str(error) or type(error).__name__
+
+        async def on_closed() -> None:
+            closed.set()
+
+        try:
+            async with asyncio.timeout(5):
+                await nats.connect(
+                    server,
+                    name=self._name,
+                    tls=self._tls,
+                    inbox_prefix=self._inbox_prefix,
+                    allow_reconnect=False,
+                    ping_interval=2,
+                    max_outstanding_pings=3,
+                    error_cb=on_error,
+                    closed_cb=on_closed,
+                )
+            self._nats, self.problem = nats, ""
+            await self._on_connect(nats)
+            self.ready.set()
+            await closed.wait()
+            self.problem = self.problem or "the connection was closed"
+        finally:
+            self.ready.clear()
+            self._nats = None
+            with contextlib.suppress(Exception):
+                async with asyncio.timeout(1):
+                    await nats.close()
