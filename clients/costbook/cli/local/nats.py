@@ -9,19 +9,42 @@ from costbook.cli.local.child import Child
 from costbook.cli.local.ports import HOST
 from costbook.wire import subjects
 
-# deploy/nats.conf has the same text; a test keeps the two alike.
-USERS = f"""\
-authorization {{
-  users = [
-    {{ user: service, password: $SERVICE_PASSWORD }}
-    {{
+# deploy/nats.conf has the same text, with the reasons; a test keeps the two alike.
+ACCOUNTS = f"""\
+accounts {{
+  SERVICES {{
+    jetstream: enabled
+    users: [{{ user: service, password: $SERVICE_PASSWORD }}]
+    exports: [
+      {{ service: "{subjects.USAGE}" }}
+      {{ stream: "{subjects.NOTICES}" }}
+      {{ stream: "{subjects.RECEIPT_PREFIX}>" }}
+      {{ stream: "{subjects.REPLY_PREFIX}>" }}
+    ]
+    imports: [
+      {{ stream: {{ account: WORKERS, subject: "{subjects.CHECK}" }} }}
+      {{ stream: {{ account: WORKERS, subject: "{subjects.HELLO}" }} }}
+    ]
+  }}
+  WORKERS {{
+    users: [{{
       user: worker, password: $WORKER_PASSWORD
       permissions {{
         publish: {json.dumps(subjects.WORKER_MAY_PUBLISH)}
         subscribe: {json.dumps(subjects.WORKER_MAY_SUBSCRIBE)}
       }}
-    }}
-  ]
+    }}]
+    exports: [
+      {{ stream: "{subjects.CHECK}" }}
+      {{ stream: "{subjects.HELLO}" }}
+    ]
+    imports: [
+      {{ service: {{ account: SERVICES, subject: "{subjects.USAGE}" }} }}
+      {{ stream: {{ account: SERVICES, subject: "{subjects.NOTICES}" }} }}
+      {{ stream: {{ account: SERVICES, subject: "{subjects.RECEIPT_PREFIX}>" }} }}
+      {{ stream: {{ account: SERVICES, subject: "{subjects.REPLY_PREFIX}>" }} }}
+    ]
+  }}
 }}
 """
 
@@ -37,7 +60,7 @@ class Nats(Child):
         self.worker_url = f"nats://worker:{worker_password}@{HOST}:{port}"
         self.service_url = f"nats://service:{service_password}@{HOST}:{port}"
         self.env = password_env(worker_password, service_password)
-        self.config = USERS
+        self.config = ACCOUNTS
         self._program = programs.nats_server()
 
     def launch(self) -> None:
