@@ -86,7 +86,7 @@ class Child:
     def spawn(self, command: list[str], pass_fds: tuple[int, ...] = (), **options: Any) -> None:
         self.stop()
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with (self.folder / f"{self.name}.pid").open("a+") as claim, self.log_file.open("a") as log:
+        with _pid_file(self.folder, self.name).open("a+") as claim, self.log_file.open("a") as log:
             self._wait_for_earlier_run(claim)
             self.clear_leftovers()
             self._process = subprocess.Popen(
@@ -130,6 +130,16 @@ class Child:
             self._watchdog.kill()
             self._watchdog.communicate()
             self._watchdog = None
+
+
+def is_left_over(folder: Path, name: str) -> bool:
+    """Whether a child of an earlier run is still alive. Starting the next one ends it."""
+    with _pid_file(folder, name).open("a") as claim:
+        return not try_lock(claim)
+
+
+def _pid_file(folder: Path, name: str) -> Path:
+    return folder / f"{name}.pid"
 
 
 def try_lock(file: IO[str]) -> bool:

@@ -1,0 +1,58 @@
+"""`costbook up`."""
+
+import contextlib
+import shlex
+import time
+from pathlib import Path
+from typing import Annotated
+
+import platformdirs
+import typer
+
+from costbook.core.errors import InvalidInputError
+from costbook.wire import settings
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Run")
+def up(
+    data: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            file_okay=False,
+            help="Where to keep the data. By default your data folder, where clients look.",
+        ),
+    ] = None,
+    budgets: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", exists=True, dir_okay=False, help="A budgets file to apply."),
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65535, help="The API's port. By default last time's, or any."),
+    ] = None,
+) -> None:
+    """Run Postgres, NATS and the services on this machine, until Ctrl-C."""
+    from costbook.cli.local.signals import interrupt_once
+    from costbook.cli.local.stack import LocalStack
+
+    try:
+        content = budgets.read_bytes() if budgets else None
+        stack = LocalStack(data or settings.data_dir(), budgets=content, port=port)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{budgets}: {error}") from None
+
+    with interrupt_once(), contextlib.suppress(KeyboardInterrupt), stack:
+        typer.echo(f"Costbook is ready. Its data and logs are in {stack.folder}.")
+        typer.echo(_how_to_connect(stack.folder))
+        typer.echo("Press Ctrl-C to stop.")
+        while True:
+            time.sleep(1)
+
+
+def _how_to_connect(folder: Path) -> str:
+    if folder == Path(platformdirs.user_data_dir("costbook")).resolve():
+        return "Your programs and the other commands find it by themselves."
+    return f"To use it from another shell: export COSTBOOK_DATA_DIR={shlex.quote(str(folder))}"

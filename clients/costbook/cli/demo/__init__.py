@@ -1,0 +1,1 @@
+"""What `costbook demo` shows."""

@@ -1,0 +1,59 @@
+"""A local stack's ports and passwords. They are kept, so that workers outlast a restart."""
+
+import os
+import secrets
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from costbook.cli.local.child import is_left_over
+from costbook.cli.local.ports import free_port, is_free
+from costbook.core.errors import InvalidInputError
+
+
+def _password() -> str:
+    return secrets.token_hex(24)
+
+
+class Access(msgspec.Struct):
+    postgres_password: str = msgspec.field(default_factory=_password)
+    worker_password: str = msgspec.field(default_factory=_password)
+    service_password: str = msgspec.field(default_factory=_password)
+    ports: dict[str, int] = {}
+
+
+def settle_access(folder: Path, names: Iterable[str], api_port: int | None) -> Access:
+    """What was used last time, with a new port for each child whose own has been taken."""
+
+    def is_usable(name: str, port: int) -> bool:
+        return is_free(port) or (access.ports.get(name) == port and is_left_over(folder, name))
+
+    file = folder / "access.json"
+    try:
+        access = msgspec.json.decode(file.read_bytes(), type=Access) if file.exists() else Access()
+    except msgspec.DecodeError as error:
+        raise InvalidInputError(f"{file} is damaged: {error}") from None
+    ports: dict[str, int] = {}
+    if api_port is not None:
+        if not is_usable("api", api_port):
+            raise InvalidInputError(f"port {api_port} is in use or not allowed; choose another")
+        ports["api"] = api_port
+    for name in names:
+        port = access.ports.get(name) or free_port()
+        while port in ports.values() or not is_usable(name, port):
+            port = free_port()
+        ports.setdefault(name, port)
+    access.ports = ports
+    write_private(file, msgspec.json.encode(access))
+    return access
+
+
+def write_private(file: Path, content: bytes) -> None:
+    """Whole or not at all, and readable by its owner only."""
+    with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
+        draft.write(content)
+        draft.flush()
+        os.fsync(draft.fileno())
+    os.replace(draft.name, file)
