@@ -1,0 +1,131 @@
+"""Names of providers, models and service tiers.
+
+Budgets count under these names, so they come from fixed tables, never from a price list.
+"""
+
+import re
+from functools import lru_cache
+
+# Each provider under the catalogue's id, with the other names that frameworks give it.
+_PROVIDERS = {
+    "anthropic": "",
+    "aws": "bedrock bedrock-converse aws-bedrock amazon-bedrock aws.bedrock anthropic-bedrock",
+    "azure": "azure-openai azure-ai azure.ai.openai azure.ai.inference az.ai.openai",
+    "cohere": "cohere-chat",
+    "fireworks": "fireworks-ai",
+    "github-copilot": "copilot",
+    "google": "gemini google-gla google-genai google-ai gcp.gemini gcp.gen-ai",
+    "google-vertex": "vertex vertexai vertex-ai vertex-ai-beta google-vertexai google-cloud "
+    "gcp.vertex-ai google-anthropic-vertex",
+    "mistral": "mistralai mistral-ai",
+    "moonshotai": "moonshot",
+    "ollama": "ollama-chat",
+    "openai": "openai-chat openai-responses",
+    "together": "together-ai togetherai",
+    "vllm": "hosted-vllm",
+    "voyageai": "voyage",
+    "x-ai": "xai grok",
+    "zai": "z-ai",
+}
+_ONE_NAME = (
+    "arcee avian baseten cerebras cloudflare cursor databricks deepinfra deepseek doubleword "
+    "elevenlabs groq huggingface litellm meta minimax modal novita openrouter ovhcloud perplexity "
+    "quicksilverpro typesafe zhipuai"
+)
+_CANONICAL = {name: name for name in _ONE_NAME.split()} | {
+    name: provider
+    for provider, others in _PROVIDERS.items()
+    for name in (provider, *others.split())
+}
+
+# Whose model a bare name is. The first pattern that matches its start wins.
+_MAKERS = {
+    "aws": r"arn:aws[\w-]*:bedrock:|(global|us|us-gov|eu|apac|au|jp|in|ca)\.\w+\."
+    r"|(amazon|anthropic|cohere|deepseek|google|meta|mistral|moonshotai|nvidia|openai|qwen|zai)\.",
+    "cloudflare": r"@cf/",
+    "fireworks": r"accounts/fireworks/",
+    "google-vertex": r"claude-[\w.-]+@\d{8}$",
+    "": r".*/|[^:]+:(latest|\d+(\.\d+)?b)",  # Open weights, which anyone may be serving.
+    "anthropic": r"claude",
+    "openai": r"(ft:)?gpt-(?!oss)|chatgpt-|o[134]\b|text-embedding-(3|ada)|whisper-1|tts-1|codex-"
+    r"|computer-use-",
+    "google": r"gemini",
+    "x-ai": r"grok",
+    "deepseek": r"deepseek",
+    "mistral": r"(labs-|open-)?((mi|code|dev|magi|mini)stral|mixtral|pixtral|voxtral)",
+    "cohere": r"command-",
+    "moonshotai": r"kimi|moonshot",
+    "minimax": r"minimax-",
+    "perplexity": r"sonar|pplx-",
+    "voyageai": r"voyage-",
+    "zhipuai": r"glm-",
+    "databricks": r"databricks-",
+    "meta": r"muse-",
+    "elevenlabs": r"eleven_",
+}
+_OLLAMA_TAG = r"latest$|cloud$|free$|instruct|\d+(\.\d+|x\d+)?[bm]\b|v?\d+$"
+_STANDARD_TIERS = frozenset(
+    {"", "auto", "default", "standard", "standard_only", "on_demand", "unspecified"}
+    | {"global", "not_available"}  # Anthropic's inference_geo
+)
+_SNAPSHOT = (
+    r"(?:[-@](?:20\d\d-?[01]\d-?[0-3]\d|latest|default)|-00\d)?"  # A date, or Google's -001
+    r"(?:-v\d+:\d+|(?<=\d)-v1|:0)?$"  # Bedrock's version
+)
+
+
+def provider_name(provider: str) -> str:
+    """One spelling for each provider: "Bedrock" is "aws". An unknown one keeps its own name."""
+    name = provider.strip().lower()
+    return _CANONICAL.get(name.replace("_", "-"), name)
+
+
+@lru_cache(maxsize=4096)
+def identify(provider: str | None, model: str) -> tuple[str | None, str]:
+    """Split `provider:model` or `provider/model`, or tell the provider of a bare name."""
+    provider = provider_name(provider) if provider else None
+    model = model.strip()
+    for _ in range(2):  # LiteLLM is a route to a provider, which the rest of the name then gives.
+        provider, model = _split(None if provider == "litellm" else provider, model)
+        if provider != "litellm":
+            break
+    model = re.sub(r"^(?:(?:projects/[^/]+/locations/[^/]+/)?publishers/[^/]+/)?models/", "", model)
+    if not provider:
+        name = model.lower()
+        provider = next((maker for maker, start in _MAKERS.items() if re.match(start, name)), None)
+    return provider or None, model
+
+
+def _split(provider: str | None, model: str) -> tuple[str | None, str]:
+    prefix, _, rest = model.partition(":")
+    named = provider_name(prefix)
+    if rest and not re.match(_OLLAMA_TAG, rest):
+        if provider is None:
+            if re.fullmatch(r"[a-z][\w-]*", named) and named not in ("ft", "arn"):
+                return named, rest.strip()
+        elif named == provider or (named in _CANONICAL and provider != "ollama"):
+            return named, rest.strip()
+    prefix, _, rest = model.partition("/")
+    named = provider_name(prefix)
+    # Under a router, "openai/gpt-4.1" is the model's whole name.
+    if rest and (named == provider or (provider is None and named in _CANONICAL)):
+        return named, rest
+    return provider, model
+
+
+def full_name(provider: str | None, model: str) -> str:
+    return f"{provider}:{model}" if provider else model
+
+
+def undated(model: str) -> str:
+    """The name without its snapshot: gpt-4.1-2025-04-14 is gpt-4.1."""
+    return re.sub(_SNAPSHOT, "", model, count=1)
+
+
+@lru_cache(maxsize=256)
+def tier_name(tier: str | None) -> str | None:
+    """One spelling for each service tier, and None for the standard one."""
+    name = (tier or "").strip().lower()
+    for prefix in ("service_tier_", "traffic_type_", "on_demand_"):
+        name = name.removeprefix(prefix)
+    return None if name in _STANDARD_TIERS else name
