@@ -41,7 +41,7 @@ begin
 end $$;
 
 -- One statement, so that a plain check, which takes no lock, sees one snapshot.
-create function costbook.load(counters json, tenants json, ids json) returns text
+create function costbook.load(wanted json, tenants json, ids json) returns text
 language plpgsql set enable_seqscan = off set plan_cache_mode = force_generic_plan set jit = off
 as $$
 begin
@@ -50,7 +50,7 @@ begin
             spent_usd, spent_tokens, spent_calls, held_usd, held_tokens, held_calls, in_flight,
             unsettled_usd, unsettled_tokens, unsettled_calls,
             granted_usd, granted_tokens, granted_calls, notes) || ']', ',')
-        from costbook.counters where id = any (array(select json_array_elements_text(counters)))
+        from costbook.counters where id = any (array(select json_array_elements_text(wanted)))
     ), '],[', (
         select concat(string_agg(hold, ','), '],[', string_agg(case
             when hold is not null then null
