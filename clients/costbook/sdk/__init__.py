@@ -1,1 +1,59 @@
 """The client library."""
+
+from costbook.core.answers import Approval, BudgetState, Decision, Notice
+from costbook.core.errors import CostbookError, InvalidInputError, UnavailableError
+from costbook.core.price import Price, UnpricedModelError
+from costbook.core.usage import Usage, UsageError
+from costbook.sdk.call import Call
+from costbook.sdk.client import AsyncClient, Client
+from costbook.sdk.context import attributed, cleanup, current_run
+from costbook.sdk.errors import (
+    BudgetExceededError,
+    BudgetPausedError,
+    CallLimitExceededError,
+    CostbookWarning,
+    DepthLimitExceededError,
+    InFlightLimitExceededError,
+    LimitExceededError,
+    SpoolError,
+    StoppedError,
+    TokenLimitExceededError,
+    WaitTimeoutError,
+)
+from costbook.sdk.report import CostReport, CostUpdate
+from costbook.sdk.run import AsyncRun, Run
+
+__all__ = [
+    "Approval",
+    "AsyncClient",
+    "AsyncRun",
+    "BudgetExceededError",
+    "BudgetPausedError",
+    "BudgetState",
+    "Call",
+    "CallLimitExceededError",
+    "Client",
+    "CostReport",
+    "CostUpdate",
+    "CostbookError",
+    "CostbookWarning",
+    "Decision",
+    "DepthLimitExceededError",
+    "InFlightLimitExceededError",
+    "InvalidInputError",
+    "LimitExceededError",
+    "Notice",
+    "Price",
+    "Run",
+    "SpoolError",
+    "StoppedError",
+    "TokenLimitExceededError",
+    "UnavailableError",
+    "UnpricedModelError",
+    "Usage",
+    "UsageError",
+    "WaitTimeoutError",
+    "attributed",
+    "cleanup",
+    "current_run",
+]

@@ -68,6 +68,30 @@ class Approval(msgspec.Struct, omit_defaults=True):
     thread: str | None = None
 
 
+class Line(msgspec.Struct, omit_defaults=True, gc=False):
+    """One call in a run's trace. A correction's amounts are differences."""
+
+    id: str
+    at: datetime
+    cost_usd: Decimal | None
+    cost_source: CostSource
+    price_entry: str | None = None
+    execution: str | None = None
+    agent: str | None = None
+    caller: str | None = None
+    category: str | None = None
+    phase: str | None = None
+    model: str | None = None
+    service: str | None = None
+    response_id: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    duration_ms: int | None = None
+    calls: int = 1
+    seq: int = 0
+
+
 Outcome = Literal["allowed", "refused", "paused", "busy"]
 
 
@@ -84,6 +108,8 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     aborts: Annotated[bool, Meta(description="Work in flight must stop too.")] = False
     approval: Approval | None = None
     budgets: list[BudgetState] | None = None
+    resumed_usd: Annotated[Decimal, Meta(description="Spent before this start.")] | None = None
+    lines: Annotated[list[Line], Meta(description="The answer to `history`.")] | None = None
 
     @property
     def allowed(self) -> bool:
@@ -101,6 +127,7 @@ class Receipt(msgspec.Struct, omit_defaults=True, gc=False):
     cost_usd: Decimal | None = None
     cost_source: CostSource | None = None
     price_entry: str | None = None
+    model: Annotated[str, Meta(description="As booked: provider:model.")] | None = None
     message: str | None = None
     budgets: Annotated[list[int], Meta(description="Places in the message's budgets.")] | None = (
         None

@@ -82,6 +82,8 @@ def count(
 
 def receipt_for(entry: Entry) -> Receipt:
     receipt = Receipt("recorded", entry.id, entry.cost_usd, entry.cost_source, entry.price_entry)
+    if entry.model:
+        receipt.model = f"{entry.provider}:{entry.model}" if entry.provider else entry.model
     if entry.charges is None and entry.cost_source in ("unpriced", "estimate"):
         if entry.model and entry.cost_source == "unpriced" and not entry.input_tokens:
             receipt.message = f"the call to {entry.model} reported no usage, so it has no cost"

@@ -14,13 +14,10 @@ from costbook.core.counters import Amounts, Hold
 from costbook.core.events import Identity
 from costbook.core.money import ZERO
 from costbook.core.price_book import set_price_command
-from costbook.core.requests import Admit, Check, Release, Renew
+from costbook.core.requests import DEFAULT_OUTPUT_TOKENS, Admit, Check, Release, Renew
 from costbook.core.routing import Route
 from costbook.core.verdicts import Assessment, Obstacle, Verdict
 from costbook.core.worksheet import Worksheet
-
-# What a model call is held at when it does not say how much it may write.
-DEFAULT_OUTPUT_TOKENS = 4096
 
 _CODES = {
     "usd": "limit.budget",
@@ -110,7 +107,9 @@ def _start(sheet: Worksheet, check: Check, route: Route) -> Decision:
     if not new:
         if after != before:
             sheet.change(place)
-        return _read(sheet, check, route)
+        decision = _read(sheet, check, route)
+        decision.resumed_usd = counter.spent_usd
+        return decision
     assessment = Assessment(sheet, route, depth, None)
     obstacle = assessment.binding
     if obstacle is None or (obstacle.verdict is Verdict.PAUSED and obstacle.place is place):

@@ -11,7 +11,10 @@ from costbook.core.budgets import LIMITS, Limits
 from costbook.core.errors import InvalidInputError
 from costbook.core.money import MAX_CALL_USD, usd
 
-DEFAULT_LEASE_SECONDS = 60.0
+DEFAULT_LEASE_SECONDS = 30.0
+# What a model call is held at when it does not say how much it may write.
+DEFAULT_OUTPUT_TOKENS = 4096
+HISTORY_PAGE = 200
 LeaseSeconds = Annotated[float, Meta(gt=0, le=86_400)]
 
 
@@ -92,4 +95,11 @@ class Approve(_Request, tag="approve"):
             self.usd = usd(self.usd, "usd")
 
 
-Request = Check | Admit | Renew | Release | Approve
+class History(_Request, tag="history"):
+    """A page of the calls of the execution `id` and its children."""
+
+    root: Annotated[Name, Meta(description="Its root execution, if it is a child.")] | None = None
+    after: Annotated[int, Meta(ge=0, lt=2**62, description="The last `seq` seen.")] = 0
+
+
+Request = Check | Admit | Renew | Release | Approve | History

@@ -11,9 +11,9 @@ from prometheus_client import Counter, Histogram
 
 from costbook.core.answers import Decision
 from costbook.core.errors import InvalidInputError
-from costbook.core.requests import Approve, Request
+from costbook.core.requests import Approve, History, Request
 from costbook.service.batcher import Batcher
-from costbook.store import admission, grants
+from costbook.store import admission, grants, history
 from costbook.store.admission import Batched
 from costbook.store.config import ConfigCache
 from costbook.store.database import Link
@@ -38,6 +38,8 @@ class Decider:
         )
         approve = partial(self._approve, Link())
         self._approvals = Batcher("approvals", approve, batch_size=1, most_waiting=100)
+        read_back = partial(self._history, Link())
+        self._histories = Batcher("histories", read_back, batch_size=1, most_waiting=2000)
 
     async def decide(
         self, deadline: datetime, requests: Sequence[Request | Decision]
@@ -50,9 +52,12 @@ class Decider:
         for index, request in enumerate(requests):
             if admission.only_reads(request):
                 lanes.setdefault(self._reads, []).append(index)
+            elif isinstance(request, Approve):
+                lanes.setdefault(self._approvals, []).append(index)
+            elif isinstance(request, History):
+                lanes.setdefault(self._histories, []).append(index)
             elif not isinstance(request, Decision):
-                lane = self._approvals if isinstance(request, Approve) else self._writes
-                lanes.setdefault(lane, []).append(index)
+                lanes.setdefault(self._writes, []).append(index)
         batches = [
             lane.submit([requests[index] for index in indexes], deadline.timestamp())
             for lane, indexes in lanes.items()
@@ -73,6 +78,9 @@ class Decider:
         if notices:
             await self._on_notices()
         return decisions
+
+    async def _history(self, link: Link, requests: list[History]) -> list[Decision]:
+        return [await link.run(partial(history.answer, request=request)) for request in requests]
 
     async def _approve(self, link: Link, requests: list[Approve]) -> list[Decision]:
         decisions = [

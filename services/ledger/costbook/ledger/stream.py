@@ -23,7 +23,8 @@ async def ensure(nats: Nats) -> api.ConsumerInfo:
     """Create the stream and its consumer if they are missing; never alter ones that exist."""
     jetstream = nats.jetstream(timeout=2)
     try:
-        return await jetstream.consumer_info(subjects.STREAM, subjects.CONSUMER)
+        found: api.ConsumerInfo = await jetstream.consumer_info(subjects.STREAM, subjects.CONSUMER)
+        return found
     except NotFoundError:
         pass
     try:

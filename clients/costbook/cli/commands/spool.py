@@ -1,0 +1,32 @@
+"""Records that ended processes have left on this host."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+spool = typer.Typer(help="Records left on this host by workers that ended.", no_args_is_help=True)
+app.add_typer(spool, name="spool", rich_help_panel="Operate")
+
+
+@spool.command()
+def drain(
+    timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for receipts.")] = 120,
+) -> None:
+    """Send this ledger's leftover records, and wait for their receipts."""
+    from costbook.sdk.remote import Remote
+    from costbook.sdk.spool import default_root
+    from costbook.wire.settings import required
+
+    async def send() -> tuple[int, int]:
+        remote = Remote(required("NATS_URL"), default_root(), timeout, lambda notice: None)
+        try:
+            return await remote.drain(timeout)
+        finally:
+            await remote.close(0)
+
+    sent, others = asyncio.run(send())
+    typer.echo(f"Sent {sent:,} records; each has its receipt.")
+    if others:
+        typer.echo(f"{others:,} spools in {default_root()} belong to other ledgers, and stay.")

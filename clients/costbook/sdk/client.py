@@ -1,0 +1,237 @@
+"""The two clients. AsyncClient works on its caller's event loop, and Client on a thread's."""
+
+import asyncio
+import atexit
+import os
+import sys
+import threading
+import weakref
+from contextvars import Context
+from pathlib import Path
+from typing import Any, Self, TypeVar, Unpack
+
+import msgspec
+
+from costbook.core.answers import Approval, Decision
+from costbook.core.errors import InvalidInputError, UnavailableError
+from costbook.core.money import Amount
+from costbook.core.requests import DEFAULT_LEASE_SECONDS, Check
+from costbook.sdk import context
+from costbook.sdk.backend import Backend, OnNotice
+from costbook.sdk.engine import Engine
+from costbook.sdk.errors import error_for
+from costbook.sdk.fields import CheckFields, merged
+from costbook.sdk.options import Patience, Waiting
+from costbook.sdk.remote import Remote
+from costbook.sdk.run import AsyncRun, BaseRun, Run, RunFields, beneath
+from costbook.sdk.scope import Scope
+from costbook.sdk.spool import default_root
+from costbook.wire.codec import build
+from costbook.wire.settings import required, setting
+
+R = TypeVar("R", bound=BaseRun)
+
+_CLIENTS: "weakref.WeakSet[BaseClient]" = weakref.WeakSet()
+
+
+class BaseClient(Scope):
+    def __init__(
+        self,
+        nats_url: str | None = None,
+        *,
+        app: str | None = None,
+        spool_dir: str | os.PathLike[str] | None = None,
+        timeout_seconds: float = 5,
+        lease_seconds: float = DEFAULT_LEASE_SECONDS,
+        **waiting: Unpack[Waiting],
+    ) -> None:
+        """`timeout_seconds` bounds the wait for an answer, for a stalled ledger, and to close."""
+        if not (timeout_seconds > 0 and lease_seconds > 0):
+            raise InvalidInputError("timeout_seconds and lease_seconds: must be more than 0")
+        self.fields = merged({}, {"app": app or setting("APP")})
+        self.patience = Patience(**waiting)
+        self.timeout_seconds, self.lease_seconds = timeout_seconds, lease_seconds
+        self._nats_url, self._spool_dir = nats_url, spool_dir
+        self._engine: Engine | None = None
+        self._closed = False
+        self._starting = threading.Lock()
+        _CLIENTS.add(self)
+
+    @property
+    def engine(self) -> Engine:
+        """Started on first use."""
+        if self._engine is None:
+            with self._starting:
+                if self._closed:
+                    raise UnavailableError("the client is closed")
+                self._engine = self._engine or self._start()
+        return self._engine
+
+    def _start(self) -> Engine:
+        raise NotImplementedError
+
+    def _new_engine(self) -> Engine:
+        return Engine(self._connect, self.timeout_seconds, self.lease_seconds)
+
+    def _connect(self, on_notice: OnNotice) -> Backend:
+        root = Path(self._spool_dir) if self._spool_dir else default_root()
+        url = self._nats_url or required("NATS_URL")
+        return Remote(url, root, self.timeout_seconds, on_notice)
+
+    def _forked(self) -> None:
+        """The child starts afresh on first use; the parent keeps its connection and spool."""
+        engine, self._engine, self._starting = self._engine, None, threading.Lock()
+        if engine and isinstance(engine.backend, Remote):
+            engine.backend.abandon()
+            _INHERITED.append(engine)
+
+    def _scope_for(self, given: Any) -> Scope:
+        """The current run, unless the caller says whose this is."""
+        run = context.RUN.get()
+        if run is None or run.client is not self or given.get("tenant") or given.get("execution"):
+            return self
+        return run
+
+    def _run(self, kind: type[R], parent: str | None, given: dict[str, Any]) -> R:
+        if parent is None:
+            return kind(self, None, self.fields, given)
+        try:
+            outer = beneath(msgspec.json.decode(parent, type=dict[str, Any]))
+        except (ValueError, KeyError):
+            raise InvalidInputError("parent: must be the text from `run.context()`") from None
+        return kind(self, None, outer, given)
+
+    async def _check(self, given: dict[str, Any]) -> Decision:
+        scope = self._scope_for(given)
+        patience = scope.patience.taking(given)
+        fields = merged(context.inherited(scope.fields), given)
+        if fields.pop("cleanup", False):
+            return Decision("allowed")
+        decision = await self.engine.check(*build(Check, fields), patience)
+        if decision.code == InvalidInputError.code:
+            raise error_for(decision)
+        return decision
+
+
+class AsyncClient(BaseClient):
+    """Settings come from COSTBOOK_*, or else from the local `costbook up`."""
+
+    def run(self, *, parent: str | None = None, **fields: Unpack[RunFields]) -> AsyncRun:
+        """A new execution; with `execution=`, one that resumes; with `parent=`, a child."""
+        return self._run(AsyncRun, parent, dict(fields))
+
+    async def check(self, **fields: Unpack[CheckFields]) -> Decision:
+        """Whether a call could go ahead. A refusal is a value here, and nothing is held."""
+        if self.engine.on_own_loop:
+            return await self._check(fields)  # type: ignore[arg-type]
+        return await self.engine.do(self._check(dict(fields)))
+
+    async def approve(
+        self, approval: Approval, usd: Amount | None = None, *, user: str | None = None
+    ) -> None:
+        """Grant more for the end user, within the budget's `self_approve_usd`."""
+        await self.engine.do(self._decide(approval, True, usd, user))
+
+    async def reject(self, approval: Approval, *, user: str | None = None) -> None:
+        await self.engine.do(self._decide(approval, False, None, user))
+
+    async def flush(self, timeout: float | None = None) -> None:
+        """Wait until all that is recorded so far has its receipt, or raise UnavailableError."""
+        await self.engine.do(self.engine.flush(timeout))
+
+    async def close(self, timeout: float | None = None) -> int:
+        """Flush for a bounded time. Returns how many records stay in the spool."""
+        engine, was_closed, self._closed = self._engine, self._closed, True
+        if engine is None or was_closed:
+            return 0
+        return await engine.do(engine.close(self.timeout_seconds if timeout is None else timeout))
+
+    async def __aenter__(self) -> Self:
+        _ = self.engine
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _start(self) -> Engine:
+        if asyncio._get_running_loop() is None:
+            raise InvalidInputError("AsyncClient needs a running event loop; or use Client")
+        return self._new_engine()
+
+
+class Client(BaseClient):
+    """AsyncClient without async. Safe with threads, after fork, and inside a running loop."""
+
+    def run(self, *, parent: str | None = None, **fields: Unpack[RunFields]) -> Run:
+        """A new execution; with `execution=`, one that resumes; with `parent=`, a child."""
+        return self._run(Run, parent, dict(fields))
+
+    def check(self, **fields: Unpack[CheckFields]) -> Decision:
+        """Whether a call could go ahead. A refusal is a value here, and nothing is held."""
+        return self.engine.block(self._check(dict(fields)))
+
+    def approve(
+        self, approval: Approval, usd: Amount | None = None, *, user: str | None = None
+    ) -> None:
+        """Grant more for the end user, within the budget's `self_approve_usd`."""
+        self.engine.block(self._decide(approval, True, usd, user))
+
+    def reject(self, approval: Approval, *, user: str | None = None) -> None:
+        self.engine.block(self._decide(approval, False, None, user))
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Wait until all that is recorded so far has its receipt, or raise UnavailableError."""
+        self.engine.block(self.engine.flush(timeout))
+
+    def close(self, timeout: float | None = None) -> int:
+        """Flush for a bounded time. Returns how many records stay in the spool."""
+        engine, was_closed, self._closed = self._engine, self._closed, True
+        if engine is None or was_closed:
+            return 0
+        atexit.unregister(self.close)
+        try:
+            return engine.block(engine.close(self.timeout_seconds if timeout is None else timeout))
+        finally:
+            engine.loop.call_soon_threadsafe(engine.loop.stop)
+            self._thread.join(1)
+
+    def __enter__(self) -> Self:
+        _ = self.engine
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _start(self) -> Engine:
+        async def start() -> Engine:
+            return self._new_engine()
+
+        def serve() -> None:
+            loop.run_forever()
+            loop.close()
+
+        loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=serve, name="costbook", daemon=True)
+        self._thread.start()
+        try:
+            # In an empty context, or the engine's tasks would hold on to the caller's run.
+            engine = Context().run(asyncio.run_coroutine_threadsafe, start(), loop).result()
+        except BaseException:
+            loop.call_soon_threadsafe(loop.stop)
+            raise
+        atexit.register(self.close)
+        if multiprocessing := sys.modules.get("multiprocessing.util"):
+            multiprocessing.Finalize(None, self.close, exitpriority=0)  # its children skip atexit
+        return engine
+
+
+# Never collected: closing a parent's socket or loop from here would disturb the parent.
+_INHERITED: list[Engine] = []
+
+
+def _after_fork() -> None:
+    for client in _CLIENTS:
+        client._forked()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,54 @@
+"""What the running code is inside of. It follows into the tasks that the code starts."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Unpack
+
+from costbook.sdk.fields import Who, merged
+
+if TYPE_CHECKING:
+    from costbook.sdk.call import Call
+    from costbook.sdk.run import BaseRun
+
+# Set back to the outer value rather than reset, as a generator may end in another context.
+RUN: ContextVar["BaseRun | None"] = ContextVar("costbook_run", default=None)
+CALL: ContextVar["Call | None"] = ContextVar("costbook_call", default=None)
+FIELDS: ContextVar[dict[str, Any] | None] = ContextVar("costbook_fields", default=None)
+
+
+def current_run() -> "BaseRun | None":
+    """The innermost run."""
+    return RUN.get()
+
+
+def current_call() -> "Call | None":
+    """The innermost call that is still open."""
+    call = CALL.get()
+    return call if call and not call.closed else None
+
+
+def attributed(**fields: Unpack[Who]) -> contextlib.AbstractContextManager[None]:
+    """Give these attributes to every call and record inside the block."""
+    return _adding(dict(fields))
+
+
+def cleanup() -> contextlib.AbstractContextManager[None]:
+    """Work inside the block is never refused or aborted, and is recorded in full."""
+    return _adding({"cleanup": True})
+
+
+def inherited(fields: dict[str, Any]) -> dict[str, Any]:
+    """A scope's attributes, with those of the blocks that we are inside."""
+    extra = FIELDS.get()
+    return merged(fields, extra) if extra else fields
+
+
+@contextlib.contextmanager
+def _adding(fields: dict[str, Any]) -> Iterator[None]:
+    outer = FIELDS.get()
+    FIELDS.set(merged(outer or {}, fields))
+    try:
+        yield
+    finally:
+        FIELDS.set(outer)

@@ -1,0 +1,248 @@
+"""A run: one execution of an agent, with its children as a tree."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from functools import partial
+from typing import Any, Self, Unpack
+
+from msgspec.structs import replace
+
+from costbook.core.answers import BudgetState, Decision, Line, Notice, Receipt
+from costbook.core.budgets import LIMITS, RUN_LIMIT
+from costbook.core.errors import CostbookError, InvalidInputError, UnavailableError
+from costbook.core.events import Event
+from costbook.core.money import Amount, usd
+from costbook.core.requests import HISTORY_PAGE, Check, History
+from costbook.sdk import context
+from costbook.sdk.engine import Engine
+from costbook.sdk.errors import CostbookWarning, LimitExceededError
+from costbook.sdk.fields import Who, merged, new_id
+from costbook.sdk.options import Waiting
+from costbook.sdk.report import CostReport, CostUpdate, Tally, line_of
+from costbook.sdk.scope import Scope
+from costbook.wire.codec import build, encode
+
+log = logging.getLogger("costbook")
+
+
+class RunFields(Who, Waiting, total=False):
+    max_usd: Amount | None
+    max_tokens: int | None
+    max_calls: int | None
+    max_in_flight: int | None
+    max_depth: int | None
+    on_cost: Callable[[CostUpdate], object] | None
+    on_warning: Callable[[Notice], object] | None
+
+
+def beneath(parent: dict[str, Any]) -> dict[str, Any]:
+    """What a child inherits from its parent's attributes."""
+    return parent | {"ancestors": (*parent.get("ancestors", ()), parent["execution"])}
+
+
+class BaseRun(Scope):
+    aborted: asyncio.Event | threading.Event
+
+    def __init__(
+        self, client: Scope, parent: "BaseRun | None", outer: dict[str, Any], given: dict[str, Any]
+    ) -> None:
+        self.client, self.parent = client, parent
+        self.patience = (parent or client).patience.taking(given)
+        self.on_cost: Callable[[CostUpdate], object] | None = given.pop("on_cost", None)
+        self.on_warning: Callable[[Notice], object] | None = given.pop("on_warning", None)
+        self._limits = {name: given.pop(name) for name in LIMITS if name in given}
+        if self._limits.get("max_usd") is not None:
+            self._limits["max_usd"] = usd(self._limits["max_usd"], "max_usd")
+        self.fields = merged(outer | {"execution": new_id()}, given)
+        if "ancestors" in outer and self.fields.get("tenant") != outer.get("tenant"):
+            raise InvalidInputError("tenant: a child belongs to its parent's tenant")
+        self.attributes, self._start = build(
+            Check, self.fields | {"start": self._limits, "detail": True}
+        )
+        self.execution: str = self.fields["execution"]
+        # Set once calls may have been booked elsewhere: the report then comes from the ledger.
+        self.read_back = False
+        self._tally = Tally(self.execution)
+        self._last_record = 0
+        self._outer: BaseRun | None = None
+
+    @property
+    def engine(self) -> Engine:
+        return self.client.engine
+
+    @property
+    def total_usd(self) -> Decimal:
+        """The running total: what was spent before a resume, and each call with a receipt."""
+        return self._tally.total_usd
+
+    @property
+    def report(self) -> CostReport:
+        """So far; complete once the run has been left."""
+        return self._tally.report()
+
+    def child(self, name: str, **fields: Unpack[RunFields]) -> Self:
+        """A sub-agent, whose spend also counts for this run and those above it."""
+        return type(self)(self.client, self, beneath(self.fields), {"agent": name, **fields})
+
+    def context(self) -> str:
+        """Text for another process, where `book.run(parent=text)` starts a child of this run."""
+        for run in self._lineage():
+            run.read_back = True
+        return encode(self.fields).decode()
+
+    async def __aenter__(self) -> Self:
+        return self._entered(await self.engine.do(self._open()))
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._left(error):
+            await self.engine.do(self._finish())
+
+    def __enter__(self) -> Self:
+        return self._entered(self.engine.block(self._open()))
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._left(error):
+            self.engine.block(self._finish())
+
+    def question(self) -> bytes:
+        return encode(replace(self.attributes, start=None, detail=False, quiet=True))
+
+    def allowed(self) -> None:
+        if self.aborted.is_set():  # the budget has been raised since
+            self.aborted.clear()
+
+    def refused(self, error: CostbookError) -> None:
+        if isinstance(error, LimitExceededError) and error.decision.aborts:
+            self.aborted.set()
+
+    def abort(self, decision: Decision) -> None:
+        self.aborted.set()
+
+    def notify(self, notice: Notice) -> None:
+        try:
+            if self.on_warning:
+                self.on_warning(notice)
+            elif notice.state and notice.state.action == "warn" and self.parent is None:
+                self.engine.warn_once(notice)
+        except Exception:
+            log.exception("a warning callback failed")
+
+    async def require(self) -> Decision:
+        """`check`, for the engine's loop."""
+        fields = context.inherited(self.fields)
+        if fields.get("cleanup"):
+            return Decision("allowed")
+        try:
+            decision = await self.engine.require(*build(Check, fields), self.patience)
+        except CostbookError as error:
+            self.refused(error)
+            raise
+        self.allowed()
+        return decision
+
+    async def _open(self) -> Decision:
+        decision = Decision("allowed")
+        if not context.inherited({}).get("cleanup"):
+            decision = await self.engine.require(self.attributes, self._start, self.patience)
+        self.read_back |= decision.resumed_usd is not None
+        self._tally.start(decision)
+        self.engine.watch.runs.add(self)
+        return decision
+
+    def _entered(self, decision: Decision) -> Self:
+        for state in decision.budgets or ():
+            asked = self._limits.get(f"max_{state.measure}")
+            binds = state.action in ("stop", "pause") and state.budget != RUN_LIMIT
+            if binds and asked is not None and state.limit < asked:
+                warnings.warn(
+                    f"this run asks for {state.amount(asked)}, but {state.budget} allows "
+                    f"{state.amount(state.limit)}; a limit in code can only tighten",
+                    CostbookWarning,
+                    stacklevel=3,
+                )
+        self._outer = context.RUN.get()
+        context.RUN.set(self)
+        return self
+
+    def _left(self, error: BaseException | None) -> bool:
+        """Whether there is a report to wait for. A cancelled run does not linger."""
+        context.RUN.set(self._outer)
+        self.engine.watch.runs.discard(self)
+        self._tally.stop()
+        unfinished = self.read_back or self._last_record > self.engine.backend.receipted_through
+        return unfinished and isinstance(error, Exception | None)
+
+    async def _finish(self) -> None:
+        with contextlib.suppress(UnavailableError):  # the report counts what is missing
+            await self.engine.receipts(self._last_record)
+            if self.read_back:
+                self._tally.replace(await self._history())
+
+    async def _history(self) -> Tally:
+        tally, after = Tally(self.execution), 0
+        run = self.attributes
+        while True:
+            request = History(self.execution, run.tenant, run.lineage[0], after)
+            lines: list[Line] = (await self.engine.backend.ask(encode(request))).lines or []
+            for line in lines:
+                tally.add(line)
+            if len(lines) < HISTORY_PAGE:
+                return tally
+            after = lines[-1].seq
+
+    def _lineage(self) -> Iterator["BaseRun"]:
+        run: BaseRun | None = self
+        while run is not None:
+            yield run
+            run = run.parent
+
+    def _keep(self, event: Event, data: bytes, covered: bool) -> None:
+        runs = list(self._lineage())
+        detail = any(run.on_cost for run in runs)
+        listener = partial(self._receipted, event)
+        number = self.engine.record(event, data, listener, covered=covered, detail=detail)
+        for run in runs:
+            run._last_record = max(run._last_record, number)
+            run._tally.expect()
+
+    def _receipted(self, event: Event, receipt: Receipt, budgets: list[BudgetState]) -> None:
+        line = line_of(event, receipt)
+        runs = [run for run in self._lineage() if run._tally.settle(line, receipt)]
+        for run in runs:
+            if run.on_cost:
+                run.on_cost(CostUpdate(line, run.total_usd, budgets))
+
+
+class AsyncRun(BaseRun):
+    aborted: asyncio.Event
+
+    def __init__(
+        self, client: Scope, parent: BaseRun | None, outer: dict[str, Any], given: dict[str, Any]
+    ) -> None:
+        super().__init__(client, parent, outer, given)
+        self.aborted = asyncio.Event()
+
+    async def check(self) -> Decision:
+        """Raises if a budget is exhausted, counting all that this run has recorded."""
+        return await self.engine.do(self.require())
+
+
+class Run(BaseRun):
+    """Entered with `with`, or with `async with` in a program that has both kinds of code."""
+
+    aborted: threading.Event
+
+    def __init__(
+        self, client: Scope, parent: BaseRun | None, outer: dict[str, Any], given: dict[str, Any]
+    ) -> None:
+        super().__init__(client, parent, outer, given)
+        self.aborted = threading.Event()
+
+    def check(self) -> Decision:
+        """Raises if a budget is exhausted, counting all that this run has recorded."""
+        return self.engine.block(self.require())
