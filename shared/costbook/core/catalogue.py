@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
 from decimal import ROUND_HALF_EVEN, Decimal
 from functools import cache
@@ -66,7 +67,9 @@ class CatalogueEntry:
             for clock in (constraint.start_time, constraint.end_time):
                 zone = clock.tzinfo or UTC
                 today = datetime.combine(at.astimezone(zone).date(), clock, zone)
-                yield from (today - _DAY, today, today + _DAY)
+                for days in (-1, 0, 1):
+                    with suppress(OverflowError):  # The first day of year 1 has no eve.
+                        yield today + days * _DAY
 
     def price(self, at: datetime) -> Price | None:
         """None for an entry with no rates, which is not the same as a free one."""
@@ -125,9 +128,10 @@ class Catalogue:
         if seller is None:
             return None
         makers = [self._providers.get(name) for name in seller.fallback_model_providers or ()]
-        # An ARN ends with the model's id; a provider's own prefix is taken off by `identify`.
-        name = model.rpartition("/")[2] if model.startswith("arn:") else model
+        # An ARN ends with the model's id, as do LiteLLM's routes.
+        name = re.sub(r"^((converse|invoke|responses)/)?(arn:.*/)?", "", model)
         dashed = re.sub(r"-(20\d\d)(\d\d)(\d\d)$", r"-\1-\2-\3", name)
+        # Some ids start with their provider, which `identify` takes off.
         spellings = dict.fromkeys((name, dashed, f"{provider}/{name}", undated(name)))
         loose = None
         for spelling in spellings:
@@ -152,10 +156,10 @@ class Catalogue:
 def _names(model: "ModelInfo", name: str) -> bool:
     """Whether the entry spells the name out, but for a snapshot, and does not merely cover it."""
     stem = undated(name)
-    # Bedrock's regions, and a fine-tuned model's owner, do not change the price.
-    stems = {stem, re.sub(r"^((us|us-gov|eu|apac|au|jp|in|ca)\.)", "", stem)}
+    # The catalogue has Bedrock's US rates. Claude's are the same elsewhere; others' are higher.
+    stems = {stem, re.sub(r"^(us\.|(eu|apac|au|jp|in|ca)\.(?=anthropic\.))", "", stem)}
     stems |= {each.removeprefix("anthropic.") for each in stems}
-    if name.startswith("ft:"):
+    if name.startswith("ft:"):  # What follows the base model names the owner.
         stems.add(undated(":".join(name.split(":")[:2])))
     if undated(model.id.lower()) in stems:
         return True

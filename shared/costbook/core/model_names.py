@@ -9,7 +9,8 @@ from functools import lru_cache
 # Each provider under the catalogue's id, with the other names that frameworks give it.
 _PROVIDERS = {
     "anthropic": "",
-    "aws": "bedrock bedrock-converse aws-bedrock amazon-bedrock aws.bedrock anthropic-bedrock",
+    "aws": "bedrock bedrock-converse aws-bedrock amazon-bedrock aws.bedrock anthropic-bedrock "
+    "bedrock-mantle",
     "azure": "azure-openai azure-ai azure.ai.openai azure.ai.inference az.ai.openai",
     "cohere": "cohere-chat",
     "fireworks": "fireworks-ai",

@@ -95,6 +95,22 @@ class PriceBook:
             return None if per_search is None else per_search.fma(web_searches, total, EXACT)
         return total
 
+    def missing_price_command(
+        self,
+        provider: str | None,
+        model: str,
+        *,
+        service_tier: str | None = None,
+        web_searches: int = 0,
+        at: datetime,
+    ) -> str:
+        """The command to run next when `worst_case` gives None: a price comes before its tiers."""
+        match, tier = self.find(provider, model, at), tier_name(service_tier)
+        if match and tier and tier not in _DISCOUNT_TIERS and not _has_tier(match, tier):
+            return set_price_command(provider, model, "--service-tier", tier)
+        fees = ("--web-search-per-1k", "Z") if web_searches else ()
+        return set_price_command(provider, model, *fees)
+
     def find(self, provider: str | None, model: str, at: datetime) -> Match | None:
         """The price that a name gets, and where it comes from."""
         return self._lookup.find(provider, model, None, Moment(at))
@@ -178,15 +194,9 @@ def _remember(cache: dict[Any, _Answer], key: Any, value: _Answer) -> _Answer:
     return value
 
 
-def set_price_command(
-    provider: str | None, model: str, *, service_tier: str | None = None, web_searches: int = 0
-) -> str:
+def set_price_command(provider: str | None, model: str, *others: str) -> str:
     """The command that gives a model a price, with letters where the operator puts the rates."""
     name = full_name(*identify(provider, model))
-    options = ["--input-per-1m", "X", "--output-per-1m", "Y"]
-    if web_searches:
-        options += ["--web-search-per-1k", "Z"]
-    if (tier := tier_name(service_tier)) and tier not in _DISCOUNT_TIERS:
-        options += ["--service-tier", tier]
+    options = ["--input-per-1m", "X", "--output-per-1m", "Y", *others]
     words = [*options, "--", name] if name.startswith("-") else [name, *options]
     return shlex.join(["costbook", "prices", "set", *words])

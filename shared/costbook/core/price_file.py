@@ -12,7 +12,7 @@ from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
 
-from costbook.core.model_names import full_name, identify
+from costbook.core.model_names import full_name, identify, tier_name
 from costbook.core.price import Price, PriceError
 
 MAX_FILE_BYTES = 8 * 2**20
@@ -39,7 +39,7 @@ def read_prices(data: bytes) -> dict[str, Any]:
         document = tomllib.loads(data.decode("utf-8-sig"), parse_float=Decimal)
     except UnicodeDecodeError:
         raise PriceError("the file is not UTF-8 text; save it as UTF-8") from None
-    except (ValueError, RecursionError) as error:
+    except (ArithmeticError, RecursionError, ValueError) as error:
         hint = 'names and amounts with a sign go in quotes: [prices."openai:gpt-4.1"], "$2.50"'
         raise PriceError(f"the file is not valid TOML: {error}; {hint}") from None
     example = 'prices go under [prices."provider:model"]'
@@ -106,6 +106,14 @@ def set_price(
     return name, entry
 
 
+def with_service_tier(standard: Price, tier: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A version for `set_price`: the price now in force, with `given` as one tier's rates."""
+    rates = {key: value for key, value in given.items() if value is not None}
+    version = standard.arguments() | {"effective_from": rates.pop("effective_from", None)}
+    version["service_tiers"] = version.get("service_tiers", {}) | {tier_name(tier) or tier: rates}
+    return version
+
+
 def _read_version(name: str, table: Any) -> dict[str, Any]:
     if not isinstance(table, Mapping):
         raise PriceError("must be a table of rates, such as input_per_1m = 2")
@@ -156,7 +164,7 @@ def _instant(value: Any) -> datetime:
 
 
 def _alias_loops(entries: Mapping[str, Any]) -> list[str]:
-    """Loops among the latest versions. One that earlier versions form just prices nothing."""
+    """Loops among the latest versions. A look-up stops at any that earlier ones form."""
     targets = {name: entry["versions"][-1].get("alias") for name, entry in entries.items()}
     faults = []
     while targets:

@@ -17,6 +17,7 @@ SELF_HOSTED = "ollama:*"
 MAX_ALIAS_STEPS = 16
 
 Name = tuple[str | None, str]
+Path = tuple[Name, ...]  # The aliases followed so far.
 
 
 class Match(NamedTuple):
@@ -37,6 +38,7 @@ class Moment:
 
     def __init__(self, at: datetime) -> None:
         self.at, self.start, self.end = at, BEGINNING, END
+        self.broken_alias = False
 
     def narrow(self, change: datetime) -> None:
         if change <= self.at:
@@ -89,6 +91,11 @@ class PriceLookup:
     ) -> Match | None:
         asked = _key(provider, model)
         served = _key(asked[0], response_model) if response_model else asked
+        found = self._choose(asked, served, moment)
+        # The operator said that this is another model, so any other price for it is a guess.
+        return found._replace(exact=False) if found and moment.broken_alias else found
+
+    def _choose(self, asked: Name, served: Name, moment: Moment) -> Match | None:
         if served == asked:
             return self._resolve(asked, moment)
         if found := self._operators(asked, moment) or self._operators(served, moment):
@@ -121,7 +128,7 @@ class PriceLookup:
         moment = Moment(at)
         taken = set()
         for key in self._operator:
-            if found := self._follow(key, moment, 0):
+            if found := self._follow(key, moment, ()):
                 taken.add(full_name(*key))
                 yield found
         if SELF_HOSTED not in taken:
@@ -130,16 +137,16 @@ class PriceLookup:
             if entry.name.lower() not in taken and (price := entry.price(at)):
                 yield Match("catalogue", entry.name, price)
 
-    def _resolve(self, key: Name, moment: Moment, steps: int = 0) -> Match | None:
+    def _resolve(self, key: Name, moment: Moment, path: Path = ()) -> Match | None:
         return (
-            self._operators(key, moment, steps)
-            or self._provider_wide(key, moment, steps)
+            self._operators(key, moment, path)
+            or self._provider_wide(key, moment, path)
             or self._catalogued(key, moment)
         )
 
-    def _operators(self, key: Name, moment: Moment, steps: int = 0) -> Match | None:
+    def _operators(self, key: Name, moment: Moment, path: Path = ()) -> Match | None:
         for spelling in self._spellings(key) if self._operator else ():
-            if found := self._follow(spelling, moment, steps):
+            if found := self._follow(spelling, moment, path):
                 return found
         return None
 
@@ -163,24 +170,21 @@ class PriceLookup:
             if own is None or shared is None or own[0] is shared[0]:
                 yield from self._spellings((provider, stem))
 
-    def _follow(self, key: Name, moment: Moment, steps: int) -> Match | None:
+    def _follow(self, key: Name, moment: Moment, path: Path) -> Match | None:
         entry = self._operator.get(key)
         version = entry.version(moment) if entry else None
         if isinstance(version, Price):
             return Match("operator", full_name(*key), version)
-        if version is None or steps >= MAX_ALIAS_STEPS:
+        if version is None or key in path or len(path) >= MAX_ALIAS_STEPS:
             return None
-        target = _key(None, version)
-        # An alias may point at its own snapshot, or at a model that its own * covers.
-        if key in (target, (target[0], undated(target[1])), (target[0], "*")):
-            found = self._follow(target, moment, steps + 1) or self._catalogued(target, moment)
-        else:
-            found = self._resolve(target, moment, steps + 1)
-        return found and found._replace(alias=full_name(*key))
+        if found := self._resolve(_key(None, version), moment, (*path, key)):
+            return found._replace(alias=full_name(*key))
+        moment.broken_alias = True
+        return None
 
-    def _provider_wide(self, key: Name, moment: Moment, steps: int = 0) -> Match | None:
+    def _provider_wide(self, key: Name, moment: Moment, path: Path = ()) -> Match | None:
         provider, model = key
-        if found := self._follow((provider, "*"), moment, steps):
+        if found := self._follow((provider, "*"), moment, path):
             return found
         # Ollama also relays to its own paid cloud, under tags that say so.
         if provider == "ollama" and not model.endswith((":cloud", "-cloud")):

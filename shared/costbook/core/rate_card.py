@@ -6,7 +6,7 @@ from decimal import Decimal
 import msgspec
 
 from costbook.core.kinds import FEES, MODALITIES, TOKEN_KINDS, Metered, divide
-from costbook.core.money import EXACT, ZERO, rounded
+from costbook.core.money import EXACT, ZERO, plain, rounded
 
 _add, _multiply = EXACT.add, EXACT.multiply
 
@@ -123,7 +123,7 @@ class RateCard:
 
 
 def _rate(shown: Decimal, each: Decimal) -> _Rate:
-    return shown, each, each != rounded(each), True
+    return Decimal(plain(shown)), each, each != rounded(each), True
 
 
 def _settled(cost: Decimal) -> Decimal:

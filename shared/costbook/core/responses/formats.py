@@ -12,6 +12,7 @@ Reader = Callable[[Reading, Any], None]
 
 _SPAN_COUNTS = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens")
 _ANTHROPIC_FIELDS = ("cache_read_input_tokens", "cache_creation_input_tokens", "cache_creation")
+_UNREADABLE = (ArithmeticError, RecursionError, ValueError)
 _TEXT = (str, bytes, bytearray)
 
 
@@ -51,11 +52,11 @@ def _decode(text: str | bytes | bytearray) -> Iterator[Any]:
     text = text.removeprefix("\ufeff")
     try:
         yield json.loads(text, parse_float=Decimal)
-    except (ValueError, RecursionError):
+    except _UNREADABLE:
         for line in text.split("\n"):
             try:
                 yield json.loads(line.removeprefix("data:"), parse_float=Decimal)
-            except (ValueError, RecursionError):
+            except _UNREADABLE:
                 continue
 
 

@@ -123,6 +123,7 @@ def read_pydantic_ai(reading: Reading, response: Any) -> None:
     reading.counts["web_searches"] = reading.count(usage, "web_searches") or reading.count(
         details, "web_search_requests"
     )
+    reading.doubtful = bool(get(details, "advisor_input_tokens"))  # Left out of the totals.
     provider_details = get(response, "provider_details")
     anthropic.read_tier(reading, provider_details)
     reading.served_at(word(provider_details, "traffic_type"))

@@ -171,13 +171,10 @@ def reconcile(reading: Reading, counts: dict[str, int], total: int) -> None:
 
 
 def read_cost(reading: Reading, usage: Any) -> None:
-    if get(usage, "cost_in_usd_ticks") is not None:  # xAI
-        ticks = get(usage, "cost_in_usd_ticks")
-        if type(ticks) is int:
-            reading.cost_usd = reading.amount({"cost": EXACT.scaleb(ticks, -10)}, "cost")
-        return
-    cost = get(usage, "cost")
-    if get(cost, "total_cost") is not None:  # Perplexity
+    cost, ticks = get(usage, "cost"), get(usage, "cost_in_usd_ticks")
+    if type(ticks) is int:  # xAI
+        reading.cost_usd = reading.amount({"cost": EXACT.scaleb(ticks, -10)}, "cost")
+    elif get(cost, "total_cost") is not None:  # Perplexity
         reading.cost_usd = reading.amount(cost, "total_cost")
     elif get(usage, "is_byok") is True:
         # With the caller's own key OpenRouter's `cost` is only its fee.

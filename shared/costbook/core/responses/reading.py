@@ -15,10 +15,17 @@ def get(source: Any, *names: str) -> Any:
     """The first of these fields that is not null, in a dict or an SDK's object alike."""
     if source is None:
         return None
-    is_mapping = type(source) is dict or isinstance(source, Mapping)
+    extra = None
+    if type(source) is not dict:
+        # Most names are absent, and a pydantic model is slow to say so.
+        if hasattr(source, "__pydantic_extra__"):
+            source, extra = source.__dict__, source.__pydantic_extra__
+        elif not isinstance(source, Mapping):
+            source = {name: getattr(source, name, None) for name in names}
     for name in names:
-        value = source.get(name) if is_mapping else getattr(source, name, None)
-        if value is not None:
+        if (value := source.get(name)) is not None:
+            return value
+        if extra and (value := extra.get(name)) is not None:
             return value
     return None
 
@@ -31,7 +38,7 @@ def listed(source: Any, *names: str) -> Sequence[Any]:
 def word(source: Any, *names: str) -> str:
     """A text field, or "". Google's SDK has enums where its REST API has strings."""
     value = get(source, *names)
-    if type(value) is not str:
+    if value is not None and type(value) is not str:
         value = getattr(value, "value", value)
     return value if isinstance(value, str) else ""
 
