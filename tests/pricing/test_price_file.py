@@ -71,10 +71,11 @@ def test_every_fault_is_reported_with_its_place():
         (CLEAN.encode("utf-16"), "UTF-8"),
         (CLEAN.replace("2.50", "$2.50").encode(), "line 2"),
         (CLEAN.replace("2.50", "1e99999999999999999999").encode(), "TOML"),
+        (b"# nothing\n", "empty"),
         (b"prices = 3", "not a table"),
         (b"#" * (MAX_FILE_BYTES + 1), "larger"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_unreadable_files(data, reason):
     with pytest.raises(PriceError, match=reason):

@@ -42,6 +42,8 @@ def read_prices(data: bytes) -> dict[str, Any]:
     except (ArithmeticError, RecursionError, ValueError) as error:
         hint = 'names and amounts with a sign go in quotes: [prices."openai:gpt-4.1"], "$2.50"'
         raise PriceError(f"the file is not valid TOML: {error}; {hint}") from None
+    if not document:  # Applying what a failed export left behind would delete every price.
+        raise PriceError("the file is empty; to have no prices of your own, write [prices] alone")
     example = 'prices go under [prices."provider:model"]'
     faults = [f"{key[:60]}: unknown table; {example}" for key in document if key != "prices"]
     tables = document.get("prices", {})
