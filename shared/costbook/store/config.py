@@ -71,13 +71,19 @@ class Change(Transaction):
 
 @contextlib.asynccontextmanager
 async def changing(
-    db: Database, actor: str, cache: ConfigCache | None = None
+    db: Database, actor: str, cache: ConfigCache | None = None, *, hold_traffic: bool = True
 ) -> AsyncIterator[Change]:
-    """Do slow work before entering: the whole ledger waits until this ends."""
+    """Do slow work before entering: the whole ledger waits until this ends.
+
+    Without `hold_traffic` only other changes wait, until the caller calls `lock_all`. It must,
+    before it touches a counter or commits a setting.
+    """
     cache = cache or ConfigCache()
     await cache.refresh(db)
     async with Change(db) as change:
-        await change.call("lock_all")
+        await change.call("lock", b"0", b"30s")  # changes take turns, ahead of the other locks
         change.config = await cache.refresh(db)
+        if hold_traffic:
+            await change.call("lock_all")
         change.actor, change.now = actor, datetime.now(UTC)
         yield change
