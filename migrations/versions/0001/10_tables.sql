@@ -72,6 +72,7 @@ create table costbook.entries (
 create unique index entries_identity on costbook.entries (tenant, id) where kind = 'usage';
 create index on costbook.entries (root_execution) where root_execution is not null;
 create index on costbook.entries (thread) where thread is not null;
+create index on costbook.entries (recorded_at) where cost_source in ('unpriced', 'estimate');
 create index on costbook.entries (tenant, corrects) where corrects is not null;
 create index on costbook.entries using brin (counted_at timestamptz_minmax_multi_ops)
     with (autosummarize = on);
@@ -162,7 +163,8 @@ create index on costbook.notices (id) where not sent;
 create table costbook.approvals (
     id text primary key,
     counter text collate "C" not null,
-    status text not null default 'pending' check (status in ('pending', 'approved', 'rejected')),
+    status text not null default 'pending'
+        check (status in ('pending', 'approved', 'rejected', 'withdrawn')),
     opened_at timestamptz not null default now(),
     expires_at timestamptz,
     decided_at timestamptz,
@@ -170,6 +172,7 @@ create table costbook.approvals (
     granted numeric,
     body jsonb not null
 );
+create index on costbook.approvals (opened_at) where status = 'pending';
 
 -- A deleted setting stays as a null value, so that a cache can read just what has changed.
 create table costbook.settings (

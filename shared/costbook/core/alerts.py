@@ -70,6 +70,11 @@ def alert_blocked(sheet: Worksheet, place: Place, state: BudgetState, message: s
         )
 
 
+def was_blocked(sheet: Worksheet, place: Place, state: BudgetState) -> bool:
+    """Whether this limit, as it now stands, has refused a call."""
+    return bool(_sent(sheet, place, f"blocked {state.budget} {state.measure}", state.limit))
+
+
 def _sent(sheet: Worksheet, place: Place, subject: str, limit: Decimal) -> int:
     notes = sheet.counters[place.id].notes
     then, percent = (notes and notes.sent and notes.sent.get(subject)) or (limit, 0)

@@ -20,6 +20,7 @@ from costbook.core.budgets import (
 )
 from costbook.core.errors import InvalidInputError
 from costbook.core.faults import Faults, Path, dotted, quoted
+from costbook.core.model_names import identify, provider_name
 
 T = TypeVar("T")
 Readers = Mapping[str, Callable[[Any], Any]]
@@ -101,9 +102,15 @@ def budget_from(
         name.isprintable() and name == name.strip() and 0 < len(name) <= MAX_BUDGET_NAME_LENGTH
     ):
         most = MAX_BUDGET_NAME_LENGTH
-        faults.add("name.invalid", path, f"a name has 1 to {most} printable characters, unpadded")
+        faults.add(
+            "name.invalid",
+            path or ("name",),
+            f"a name has 1 to {most} printable characters, unpadded",
+        )
     elif name in _RESERVED:
-        faults.add("name.reserved", path, f"{name} is what {_RESERVED[name]} is called")
+        faults.add(
+            "name.reserved", path or ("name",), f"{name} is what {_RESERVED[name]} is called"
+        )
     if "scope" not in fields:
         faults.add("scope.missing", (*path, "scope"), 'is required, as in scope = "tenant"')
     limited = not fields.keys().isdisjoint((*LIMITS, *_CHILD_LIMITS))
@@ -161,15 +168,40 @@ def _read_match(given: Any, path: Path, faults: Faults) -> dict[str, tuple[str, 
         elif attribute and not values.listed(wanted):
             faults.add("value.invalid", place, "an empty list matches nothing")
         elif attribute:
-            read = key_reader(attribute)
+            read = values.name if attribute == "model" else key_reader(attribute)
             found = {attempt(read, each, place, faults) for each in values.listed(wanted)}
             match[attribute] = tuple(sorted(filter(None, found)))
+    if "model" in match:
+        match |= _match_models(match["model"], match.get("provider", ()), path, faults)
+    return match
+
+
+def _match_models(
+    names: tuple[str, ...], providers: tuple[str, ...], path: Path, faults: Faults
+) -> dict[str, tuple[str, ...]]:
+    """Calls carry provider and model apart, so "openai:gpt-4.1" is two conditions."""
+    found: set[tuple[str | None, str]] = set()
+    for name in names:
+        readings = {identify(provider, name) for provider in providers or (None,)}
+        if providers and not any(provider in providers for provider, _ in readings):
+            message = f"{quoted(name)} is not from a provider that this budget matches"
+            faults.add("value.invalid", (*path, "model"), message)
+        found |= readings
+    match = {"model": tuple(sorted({model for _, model in found}))}
+    if names and not providers and all(identify(None, name)[1] != name.strip() for name in names):
+        named = {provider for provider, _ in found if provider}
+        match |= {"provider": tuple(sorted(named))} if named else {}
     return match
 
 
 def key_reader(attribute: str) -> Callable[[Any], str]:
+    """Gives a key in the spelling that calls are counted under."""
     if attribute.startswith(TAG_PREFIX):
         return lambda value: values.name(value, _MAX_TAG_VALUE_LENGTH)
+    if attribute == "provider":
+        return lambda value: values.name(provider_name(values.name(value)))
+    if attribute == "model":
+        return lambda value: values.name(identify(None, values.name(value))[1])
     return values.name
 
 
@@ -180,15 +212,20 @@ def read_key_rule(table: Mapping[str, Any], path: Path, faults: Faults) -> KeyRu
     return KeyRule(**{field: value for field, value in fields.items() if value is not None})
 
 
-def check_key(
-    budget: Budget, tenant: str | None, key: str, rule: KeyRule, path: Path, faults: Faults
-) -> None:
-    attempt(key_reader(budget.scope), key, path, faults)
+def key_name(
+    budget: Budget, tenant: str | None, key: str, path: Path, faults: Faults
+) -> tuple[str, str, str]:
+    """The name of a key's setting. Without a tenant, it holds in every tenant."""
     if tenant is not None:
-        attempt(values.name, tenant, path, faults)
+        attempt(values.name, tenant, path or ("tenant",), faults)
         if budget.scope not in PER_TENANT or budget.scope == "tenant":
             message = f"the keys of a budget of scope {budget.scope} are not within a tenant"
-            faults.add("tenant.unexpected", path, message)
+            faults.add("tenant.unexpected", path or ("tenant",), message)
+    spelled = attempt(key_reader(budget.scope), key, path or ("key",), faults)
+    return budget.name, tenant or "", spelled or key
+
+
+def check_key_rule(budget: Budget, rule: KeyRule, path: Path, faults: Faults) -> None:
     if rule.action == "wait":
         _check_wait(budget, rule.action, rule.over(budget), path, faults)
 

@@ -12,7 +12,8 @@ from costbook.core.budget_fields import (
     CAPPED_SCOPES,
     POLICY_FIELDS,
     budget_from,
-    check_key,
+    check_key_rule,
+    key_name,
     read_fields,
     read_key_rule,
     read_policy,
@@ -83,9 +84,12 @@ def _read_budget(name: str, table: Any, declared: Declared, faults: Faults) -> B
     for tenant, key, given, place in keys:
         rule = read_key_rule(table_at(given, place, faults, "max_usd = 5"), place, faults)
         if budget:
-            check_key(budget, tenant, key, rule, place, faults)
-            if rule != _NO_RULE:
-                declared.keys[name, tenant or "", key] = rule
+            check_key_rule(budget, rule, place, faults)
+            setting = key_name(budget, tenant, key, place, faults)
+            if setting in declared.keys:
+                faults.add("key.repeated", place, f"another key is also {quoted(setting[2])}")
+            elif rule != _NO_RULE:
+                declared.keys[setting] = rule
     return budget
 
 

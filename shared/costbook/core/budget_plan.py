@@ -1,14 +1,14 @@
-"""What a change to the budgets would do, worked out before anything is written."""
+"""What a change to the settings would do, worked out before anything is written."""
 
 from collections import Counter as Tally
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import datetime
 from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from costbook.core.budget_fields import check_key, fields_of
+from costbook.core.budget_fields import check_key_rule
 from costbook.core.budget_file import Declared, check_caps, check_governing, uncapped
 from costbook.core.budgets import Budget
 from costbook.core.config import Config, Kind, Setting, SettingName
@@ -47,8 +47,7 @@ class Plan:
     def put(self, kind: Kind, name: SettingName, value: Any, source: str = FILE) -> None:
         """None removes."""
         before = self.current(kind, name)
-        if isinstance(value, Budget):
-            value = self._dated(value)
+        value = self._dated(value)
         if value == before:
             return
         self.settings.append(Setting(kind, name, value))
@@ -61,7 +60,9 @@ class Plan:
         elif kind == "budget":
             self.budgets[name[0]] = value
 
-    def _dated(self, budget: Budget) -> Budget:
+    def _dated(self, budget: Any) -> Any:
+        if not isinstance(budget, Budget):
+            return budget
         before = self.config.budgets.get(budget.name)
         if before and before.shape == budget.shape:
             return replace(budget, since=before.since)
@@ -107,8 +108,42 @@ class Plan:
             changed = {setting.name for setting in self.settings if setting.kind == "key"}
             for name, rule in self.config.of("key").items():
                 if name[0] in lost_period and name not in changed:
-                    check_key(self.budgets[name[0]], None, name[2], rule, key_path(name), faults)
+                    check_key_rule(self.budgets[name[0]], rule, key_path(name), faults)
         faults.raise_any()
+
+
+class FilePlan(Plan):
+    """A file owns what it has set before. What was set otherwise stays, unless `overwrite`."""
+
+    def __init__(self, config: Config, now: datetime, sources: Sources, *, overwrite: bool) -> None:
+        super().__init__(config, now)
+        self._sources = sources
+        self._overwrite = overwrite
+
+    def merge(self, kind: Kind, wanted: Mapping[SettingName, Any]) -> None:
+        for name, value in wanted.items():
+            source, before = self._sources.get((kind, name), FILE), self.current(kind, name)
+            if source == FILE or before is None:
+                self.put(kind, name, value, source)
+            elif before == self._dated(value):
+                self.adopted.append((kind, name))
+            elif self._overwrite:
+                self.put(kind, name, value, source)
+            else:
+                self.differences.append(Difference("keep", kind, name, before, value, source))
+
+    def prune(
+        self, kind: Kind, wanted: Mapping[SettingName, Any], void: Container[str] = ()
+    ) -> None:
+        """Remove what the file no longer has, and whatever belongs to the `void` budgets."""
+        for name, before in self.config.of(kind).items():
+            if name in wanted:
+                continue
+            source = self._sources.get((kind, name), FILE)
+            if source == FILE or name[0] in void:
+                self.put(kind, name, None, source)
+            else:
+                self.differences.append(Difference("keep", kind, name, before, None, source))
 
 
 def key_path(name: SettingName) -> Path:
@@ -119,40 +154,19 @@ def key_path(name: SettingName) -> Path:
 def plan_file(
     config: Config, sources: Sources, declared: Declared, now: datetime, *, overwrite: bool
 ) -> Plan:
-    """A file owns what it has set before. What was set otherwise stays, unless `overwrite`."""
-    plan, faults = Plan(config, now), Faults()
-
-    def merge(kind: Kind, wanted: Mapping[SettingName, Any]) -> None:
-        for name, value in wanted.items():
-            source, before = sources.get((kind, name), FILE), plan.current(kind, name)
-            if source == FILE or before is None:
-                plan.put(kind, name, value, source)
-            elif fields_of(before) == fields_of(value):
-                plan.adopted.append((kind, name))
-            elif overwrite:
-                plan.put(kind, name, value, source)
-            else:
-                plan.differences.append(Difference("keep", kind, name, before, value, source))
-
-    def prune(kind: Kind, wanted: Mapping[SettingName, Any], void: set[str]) -> None:
-        for name, before in config.of(kind).items():
-            source = sources.get((kind, name), FILE)
-            if name in wanted:
-                continue
-            if source == FILE or name[0] in void:
-                plan.put(kind, name, None, source)
-            else:
-                plan.differences.append(Difference("keep", kind, name, before, None, source))
+    plan, faults = FilePlan(config, now, sources, overwrite=overwrite), Faults()
 
     budgets: dict[SettingName, Budget] = {(name,): each for name, each in declared.budgets.items()}
-    merge("policy", {(): declared.policy})
-    merge("budget", budgets)
-    prune("budget", budgets, set())
+    plan.merge("policy", {(): declared.policy})
+    plan.merge("budget", budgets)
+    plan.prune("budget", budgets)
     void = plan.rescoped
     # Where another scope was kept, the file's keys would name the wrong things.
     foreign = {name for (name,), each in budgets.items() if plan.budgets[name].scope != each.scope}
-    merge("key", {name: rule for name, rule in declared.keys.items() if name[0] not in foreign})
-    prune("key", declared.keys, void)
+    plan.merge(
+        "key", {name: rule for name, rule in declared.keys.items() if name[0] not in foreign}
+    )
+    plan.prune("key", declared.keys, void)
     if not overwrite:
         _check_no_key_is_lost(config, sources, void, faults)
     plan.check(faults)

@@ -18,6 +18,7 @@ from costbook.core.periods import PeriodKind
 MAX_COUNT = 10**15
 MAX_THRESHOLDS = 20
 MAX_PERCENT = 1000
+MAX_REASON_LENGTH = 1000
 
 _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _COUNT = re.compile(r"(\d{1,20}(?:\.\d{1,6})?) ?([kmb]?)")
@@ -76,6 +77,12 @@ def name(value: Any, longest: int = MAX_NAME_LENGTH) -> str:
     if not 0 < len(text) <= longest or _UNSTORABLE.search(text):
         raise InvalidInputError(f"a name has 1 to {longest} characters, and no NUL")
     return text
+
+
+def reason(text: str) -> str:
+    if len(text) > MAX_REASON_LENGTH:
+        raise InvalidInputError(f"reason: has at most {MAX_REASON_LENGTH:,} characters")
+    return _UNSTORABLE.sub("\ufffd", text)
 
 
 def one_of(choices: Collection[str], synonyms: Mapping[str, str] = {}) -> Callable[[Any], str]:

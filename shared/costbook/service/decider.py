@@ -13,7 +13,7 @@ from costbook.core.answers import Decision
 from costbook.core.errors import InvalidInputError
 from costbook.core.requests import Approve, History, Request
 from costbook.service.batcher import Batcher
-from costbook.store import admission, grants, history
+from costbook.store import admission, approvals, history
 from costbook.store.admission import Batched
 from costbook.store.config import ConfigCache
 from costbook.store.database import Link
@@ -84,7 +84,7 @@ class Decider:
 
     async def _approve(self, link: Link, requests: list[Approve]) -> list[Decision]:
         decisions = [
-            await link.run(partial(grants.answer_approve, cache=self._cache, request=request))
+            await link.run(partial(approvals.answer_approve, cache=self._cache, request=request))
             for request in requests
         ]
         await self._on_notices()

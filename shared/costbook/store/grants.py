@@ -1,175 +1,156 @@
-"""Adding to one counter's limit: grants, and the approvals that paused counters ask for."""
+"""Adding to one counter's limits, for its period alone."""
 
-from datetime import datetime
+from collections.abc import Mapping
+from datetime import date, datetime, time
 from decimal import Decimal
+from zoneinfo import ZoneInfo
 
-import msgspec
+from psycopg.types.json import Jsonb
 
-from costbook.core.answers import Approval, Decision
-from costbook.core.counters import Amounts
-from costbook.core.errors import CostbookError, InvalidInputError, NotFoundError
-from costbook.core.money import ZERO, dollars
-from costbook.core.requests import Approve
-from costbook.core.routing import Place, stored_place
+from costbook.core import budget_values as values
+from costbook.core.answers import BudgetState
+from costbook.core.budget_edits import budget_named
+from costbook.core.budget_fields import key_reader
+from costbook.core.budgets import PER_EXECUTION, PER_TENANT, RUN_LIMIT, Budget
+from costbook.core.counters import Amounts, Counter, Quantity
+from costbook.core.errors import InvalidInputError, NotFoundError
+from costbook.core.faults import quoted
+from costbook.core.money import Amount
+from costbook.core.periods import minute_of
+from costbook.core.routing import Place, budget_place, own_place
 from costbook.core.worksheet import Worksheet
-from costbook.store import sheets
+from costbook.store import sheets, tenants
 from costbook.store.config import Change, ConfigCache, changing
 from costbook.store.database import Database
 
 
-class StoredApproval(msgspec.Struct):
-    approval: Approval
-    status: str  # pending, approved, rejected, or expired with its period
-    opened_at: datetime
-    decided_at: datetime | None
-    decided_by: str | None
-    granted: Decimal | None
-    counter: str
-
-
-_SELECT = """
-    select * from (
-        select body, case when status = 'pending' and expires_at <= now() then 'expired'
-            else status end as status, opened_at, decided_at, decided_by, granted, counter, id
-        from costbook.approvals
-    ) as approval
-"""
-
-
-async def approvals(
-    db: Database,
-    *,
-    id: str | None = None,
-    status: str | None = None,
-    tenant: str | None = None,
-    limit: int | None = None,
-) -> list[StoredApproval]:
-    """Newest first."""
-    cursor = await db.execute(
-        _SELECT + "where (%(id)s::text is null or id = %(id)s)"
-        " and status = coalesce(%(status)s, status)"
-        " and (%(tenant)s::text is null or body ->> 'tenant' = %(tenant)s)"
-        " order by opened_at desc limit %(limit)s",
-        {"id": id, "status": status, "tenant": tenant, "limit": limit},
-    )
-    return [
-        StoredApproval(msgspec.convert(body, Approval), *rest)
-        for body, *rest, _ in await cursor.fetchall()
-    ]
-
-
-async def grant(change: Change, place: Place, amounts: Amounts, reason: str = "") -> None:
-    """Add to a counter's limits for its period. That also answers its open approval."""
-    sheet = await _sheet(change, place)
-    if place.own and place.id in sheet.absent:
-        raise NotFoundError(f"tenant {place.tenant} has no execution {place.key}")
-    await _grant(change, sheet, place, amounts, reason)
-
-
-async def decide_approval(
-    change: Change,
-    id: str,
-    *,
-    accept: bool,
-    amount: Decimal | None = None,
-    end_user_of: str | None = None,
-) -> StoredApproval:
-    """Grant `amount`, in the unit of the paused limit, or leave the limit standing.
-
-    By default it grants the limit over again, and at least what the paused call needs.
-    With `end_user_of` a tenant, the budget's `self_approve_usd` bounds it.
-    """
-    await change.flush()
-    found = await approvals(change.db, id=id, tenant=end_user_of)
-    if not found:
-        raise NotFoundError(f"there is no approval {id}")
-    approval, state = found[0].approval, found[0].approval.state
-    if found[0].status == ("approved" if accept else "rejected"):
-        return found[0]  # asked twice
-    if found[0].status != "pending":
-        raise InvalidInputError(f"approval {id} is already {found[0].status}")
-    budget = change.config.budgets.get(state.budget)
-    place = stored_place(found[0].counter, budget, state.tenant, state.key, "")
-    sheet = await _sheet(change, place)
-    if place.id in sheet.absent:
-        raise NotFoundError(f"the budget {state.budget} that asked for this approval is gone")
-    counter = sheet.change(place)
-    notes = counter.noted()
-    standing = state.limit - getattr(counter, f"granted_{state.measure}")
-    default = max(standing, state.spent + state.unsettled + approval.needed - state.limit)
-    if end_user_of is not None:
-        allowance = approval.self_approve_usd
-        if not allowance or (amount or ZERO) > allowance:
-            raise InvalidInputError(
-                f"{state.budget} lets an end user approve {dollars(allowance)} more; "
-                f"an operator can decide: costbook approvals approve {id}"
-            )
-        default = min(default, allowance) or allowance
-    amount = default if amount is None else amount
-    if not accept:
-        notes.rejected = {**(notes.rejected or {}), state.measure: state.limit}
-        await _close(change, sheet, place, "rejected", None)
-        change.audit("reject", (id,), approval)
-        change.announce(f"approval {id} was rejected", place.tenant)
-        sheets.save(change, sheet)
-    elif amount <= 0 or (state.measure != "usd" and amount % 1):
-        raise InvalidInputError(f"amount: give more than 0 {state.measure}, not {amount}")
-    else:
-        if end_user_of is not None:
-            notes.self_approved_usd += amount
-        more = {state.measure: amount if state.measure == "usd" else int(amount)}
-        change.audit("approve", (id,), approval)
-        await _grant(change, sheet, place, Amounts(**more), f"approval {id}")  # type: ignore[arg-type]
-    await change.flush()
-    return (await approvals(change.db, id=id))[0]
-
-
-async def answer_approve(db: Database, cache: ConfigCache, request: Approve) -> Decision:
-    """A worker's request, on behalf of its end user."""
-    actor = f"end user {request.user or '(unnamed)'} of tenant {request.tenant}"
+def read_amount(measure: str, given: Amount) -> Quantity:
     try:
-        async with changing(db, actor, cache) as change:
-            await decide_approval(
-                change,
-                request.id,
-                accept=request.accept,
-                amount=request.usd,
-                end_user_of=request.tenant,
-            )
-    except CostbookError as error:
-        return Decision("refused", error.code, str(error))
-    return Decision("allowed")
+        amount = values.usd(given) if measure == "usd" else values.count(given)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{measure}: {error}") from None
+    if not amount:
+        raise InvalidInputError(f"{measure}: give an amount above 0")
+    return amount
 
 
-async def _sheet(change: Change, place: Place) -> Worksheet:
-    sheet = Worksheet(change.config, change.now)
-    await sheets.load(change, sheet, [(place,)])
-    return sheet
+async def grant(
+    db: Database,
+    budget: str,
+    key: str,
+    amounts: Mapping[str, Amount | None],
+    *,
+    actor: str,
+    tenant: str | None = None,
+    execution: str | None = None,
+    on: date | None = None,
+    reason: str = "",
+    cache: ConfigCache | None = None,
+) -> list[BudgetState]:
+    """Add `amounts` (usd, tokens, calls) to a key's current period, or the one with the day `on`.
+
+    `tenant` is found if only one has the key. `execution` is the one that a caller is within.
+    Gives the counter's limits as they then stand.
+    """
+    given = {name: read_amount(name, each) for name, each in amounts.items() if each is not None}
+    if not given or not given.keys() <= set(Amounts._fields):
+        raise InvalidInputError("give an amount of usd, tokens or calls")
+    cache = cache or ConfigCache()
+    config = await cache.refresh(db)
+    named = Budget(scope="execution") if budget == RUN_LIMIT else budget_named(config, budget)
+    key = key_reader(named.scope)(key)
+    if (named.scope == "caller") != (execution is not None):
+        raise InvalidInputError("execution: is given for a caller's budget, and for no other")
+    if named.scope not in PER_TENANT:
+        tenant = ""
+    elif named.scope == "tenant":
+        tenant = key
+    elif tenant is None:
+        sought = ("execution", execution) if execution else (named.scope, key)
+        tenant = await tenants.only_one_with(db, *sought)
+    async with changing(db, actor, cache) as change:
+        if budget != RUN_LIMIT and budget_named(change.config, budget).shape != named.shape:
+            raise InvalidInputError(f"{budget} was changed meanwhile; try again")
+        named = change.config.budgets.get(budget, named)
+        sheet = Worksheet(change.config, change.now)
+        place = await _load(change, sheet, named, tenant, key, execution, on)
+        limited = {state.measure for state in sheet.states(place)}
+        if unlimited := sorted(given.keys() - limited):
+            measure = unlimited[0]
+            raise InvalidInputError(f"{measure}: {budget} has no max_{measure} for {quoted(key)}")
+        more = Amounts(**given)  # type: ignore[arg-type]
+        await add(change, sheet, place, budget, more, values.reason(reason))
+    return sheet.states(place)
 
 
-async def _grant(
-    change: Change, sheet: Worksheet, place: Place, amounts: Amounts, reason: str
+async def _load(
+    change: Change,
+    sheet: Worksheet,
+    budget: Budget,
+    tenant: str,
+    key: str,
+    execution: str | None,
+    on: date | None,
+) -> Place:
+    if on and budget.period in ("none", "minute", "hour"):
+        raise InvalidInputError("on: names a period of a day or longer, and this budget has none")
+    if on and not 1970 <= on.year < 9999:
+        raise InvalidInputError(f"on: the year {on.year} is not between 1970 and 9998")
+    at = datetime.combine(on, time(12), ZoneInfo(budget.timezone)) if on else change.now
+    route: tuple[Place, ...] = ()
+    if budget.scope in PER_EXECUTION:
+        cursor = await change.db.execute(
+            "select root from costbook.executions where tenant = %s and id = %s",
+            (tenant, execution or key),
+        )
+        if not (row := await cursor.fetchone()):
+            message = f"tenant {quoted(tenant)} has no execution {quoted(execution or key)}"
+            raise NotFoundError(message)
+        route = (own_place(tenant, row[0]),)
+    root = route[0].id if route else ""
+    place = budget_place(budget, tenant, key, minute_of(at), execution or "", root)
+    if place.own:  # its rules are the ones pinned on it
+        place = own_place(tenant, key)
+    if place.period.end and place.period.end <= change.now:
+        raise InvalidInputError(f"on: the period with {on} has ended")
+    await sheets.load(change, sheet, [(*route, place)])
+    return place
+
+
+async def add(
+    change: Change, sheet: Worksheet, place: Place, budget: str, amounts: Amounts, reason: str
 ) -> None:
+    """A grant also answers the counter's open approval."""
     counter = sheet.change(place)
     counter.granted_usd += amounts.usd
     counter.granted_tokens += amounts.tokens
     counter.granted_calls += amounts.calls
-    await _close(change, sheet, place, "approved", amounts.usd or amounts.tokens or amounts.calls)
-    name = place.budget.name if place.budget else place.scope
-    detail = {**amounts._asdict(), "period": place.period.name, "reason": reason}
-    change.audit("grant", (name, place.tenant, place.key), detail)
+    await close_approval(change, counter, "approved", amounts)
+    detail = {name: amount for name, amount in amounts._asdict().items() if amount}
+    about = {"period": place.period.name, "execution": place.execution, "reason": reason}
+    detail |= {name: text for name, text in about.items() if text}
+    change.audit("grant", (budget, place.tenant, place.key), detail)
     change.announce(f"{place.scope} {place.key} was granted more", place.tenant)
     sheets.save(change, sheet)
 
 
-async def _close(
-    change: Change, sheet: Worksheet, place: Place, status: str, granted: Decimal | int | None
+async def close_approval(
+    change: Change, counter: Counter, status: str, amounts: Amounts | None = None
 ) -> None:
-    notes = sheet.counters[place.id].notes
-    if notes and notes.approval:
-        await change.db.execute(
-            "update costbook.approvals set status = %s, decided_at = %s, decided_by = %s,"
-            " granted = %s where id = %s",
-            (status, change.now, change.actor, granted, notes.approval),
+    """A grant of something other than the paused limit leaves the approval open."""
+    if counter.notes and counter.notes.approval:
+        given = {name: str(Decimal(n)) for name, n in (amounts or Amounts())._asdict().items() if n}
+        cursor = await change.db.execute(
+            "update costbook.approvals set status = %(status)s, decided_at = %(at)s,"
+            " decided_by = %(actor)s, granted = (%(given)s ->> (body #>> '{state,measure}'))::numeric"
+            " where id = %(id)s and (%(given)s = '{}' or %(given)s ? (body #>> '{state,measure}'))",
+            {
+                "status": status,
+                "at": change.now,
+                "actor": change.actor,
+                "given": Jsonb(given),
+                "id": counter.notes.approval,
+            },
         )
-        notes.approval = None
+        if cursor.rowcount:
+            counter.notes.approval = None

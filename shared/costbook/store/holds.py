@@ -9,12 +9,13 @@ from costbook.core.counters import Hold
 from costbook.core.decide import lapse, release
 from costbook.core.errors import NotFoundError
 from costbook.core.events import Identity
+from costbook.core.faults import quoted
 from costbook.core.worksheet import Worksheet
-from costbook.store import sheets
-from costbook.store.config import ConfigCache, changing
+from costbook.store import approvals, sheets, tenants
+from costbook.store.config import Change, ConfigCache, changing
 from costbook.store.database import Database, Transaction
 
-_LAPSE_BATCH = 1000
+_BATCH = 1000
 _decode = msgspec.json.Decoder(Hold).decode
 
 
@@ -23,7 +24,7 @@ async def lapse_overdue(db: Database, cache: ConfigCache) -> int:
     now = datetime.now(UTC)
     cursor = await db.execute(
         "select tenant, id from costbook.holds where not unsettled and lease_until <= %s limit %s",
-        (now, _LAPSE_BATCH),
+        (now, _BATCH),
     )
     if overdue := await cursor.fetchall():
         async with Transaction(db) as transaction:
@@ -44,31 +45,68 @@ async def tidy(db: Database) -> None:
 
 
 async def unsettled(
-    db: Database, tenant: str | None = None, limit: int | None = None
+    db: Database,
+    *,
+    tenant: str | None = None,
+    ids: Sequence[str] | None = None,
+    after: Identity = ("", ""),
+    limit: int | None = 100,
 ) -> list[Hold]:
-    """Oldest first."""
+    """In order of tenant and id; `after` is the last on the page before."""
     cursor = await db.execute(
         "select body from costbook.holds where unsettled and tenant = coalesce(%s, tenant)"
-        " order by lease_until, id limit %s",
-        (tenant, limit),
+        " and coalesce(id = any(%s::text[]), true) and (tenant, id) > (%s, %s)"
+        " order by tenant, id limit %s",
+        (tenant, None if ids is None else list(ids), *after, limit),
     )
     return [_decode(body) for (body,) in await cursor.fetchall()]
 
 
 async def clear(
-    db: Database, identities: Sequence[Identity], actor: str, cache: ConfigCache | None = None
+    db: Database,
+    ids: Sequence[str],
+    *,
+    actor: str,
+    tenant: str | None = None,
+    cache: ConfigCache | None = None,
 ) -> list[Hold]:
-    """An operator's word that these unsettled holds cost nothing."""
+    """An operator's word that these unsettled holds cost nothing: all of them, or none."""
     async with changing(db, actor, cache) as change:
-        sheet = Worksheet(change.config, change.now)
-        await sheets.load(change, sheet, (), identities)
-        cleared = []
-        for tenant, id in dict.fromkeys(identities):
-            hold = sheet.holds.get((tenant, id))
-            if hold is None or not hold.unsettled:
-                raise NotFoundError(f"tenant {tenant} has no unsettled hold {id}")
-            release(sheet, (tenant, id))
-            change.audit("clear hold", (tenant, id), hold)
-            cleared.append(hold)
-        sheets.save(change, sheet)
-    return cleared
+        found = await unsettled(db, tenant=tenant, ids=ids, limit=None)
+        within: dict[str, list[str]] = {id: [] for id in ids}
+        for hold in found:
+            within[hold.id].append(hold.tenant)
+        for id, names in within.items():
+            if not names:
+                raise NotFoundError(f"there is no unsettled hold {quoted(id)}")
+            tenants.only_one(names, f"unsettled hold {quoted(id)}")
+        await _release(change, found)
+    return found
+
+
+async def clear_all(
+    db: Database, *, actor: str, tenant: str | None = None, cache: ConfigCache | None = None
+) -> list[Hold]:
+    """In batches, so that traffic waits for none of them long."""
+    cache, after = cache or ConfigCache(), ("", "")
+    cleared: list[Hold] = []
+    while True:
+        async with changing(db, actor, cache) as change:
+            found = await unsettled(db, tenant=tenant, after=after, limit=_BATCH)
+            await _release(change, found)
+        cleared += found
+        if len(found) < _BATCH:
+            return cleared
+        after = found[-1].tenant, found[-1].id
+
+
+async def _release(change: Change, holds: Sequence[Hold]) -> None:
+    if not holds:
+        return
+    sheet = Worksheet(change.config, change.now)
+    await sheets.load(change, sheet, (), [(hold.tenant, hold.id) for hold in holds])
+    for hold in holds:
+        release(sheet, (hold.tenant, hold.id))
+        change.audit("clear hold", (hold.tenant, hold.id), hold)
+    sheets.save(change, sheet)
+    await approvals.withdraw_needless(change)

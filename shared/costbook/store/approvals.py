@@ -1,0 +1,200 @@
+"""The requests for more that paused counters open, and people's decisions on them."""
+
+from datetime import datetime
+from decimal import Decimal
+
+import msgspec
+
+from costbook.core import budget_values as values
+from costbook.core.answers import Approval, BudgetState, Decision
+from costbook.core.budgets import PER_EXECUTION
+from costbook.core.counters import Amounts
+from costbook.core.errors import CostbookError, InvalidInputError, NotFoundError
+from costbook.core.faults import quoted
+from costbook.core.money import ZERO, Amount, dollars
+from costbook.core.periods import minute_of
+from costbook.core.requests import Approve
+from costbook.core.routing import Place, budget_place, stored_place
+from costbook.core.worksheet import Worksheet
+from costbook.store import grants, sheets
+from costbook.store.config import Change, ConfigCache, changing
+from costbook.store.database import Database
+
+# Expired: its period ended. Withdrawn: a change to the budgets left nothing to decide.
+STATUSES = ("pending", "approved", "rejected", "expired", "withdrawn")
+
+
+class StoredApproval(msgspec.Struct):
+    approval: Approval
+    status: str
+    opened_at: datetime
+    decided_at: datetime | None
+    decided_by: str | None
+    granted: Decimal | None
+    counter: str
+
+
+PENDING = "status = 'pending' and coalesce(expires_at > now(), true)"
+_SELECT = f"""
+    select body, shown, opened_at, decided_at, decided_by, granted, counter
+    from costbook.approvals, lateral (
+        select case when status <> 'pending' or {PENDING} then status else 'expired' end
+    ) as _ (shown)
+    where id = coalesce(%(id)s, id) and shown = coalesce(%(status)s, shown)
+        and (%(status)s::text is distinct from 'pending' or status = 'pending')
+        and (%(tenant)s::text is null or body ->> 'tenant' = %(tenant)s)
+        and (%(after)s::text is null or (opened_at, id) < (
+            select opened_at, id from costbook.approvals where id = %(after)s))
+    order by opened_at desc, id desc limit %(limit)s
+"""
+
+
+async def list_approvals(
+    db: Database,
+    *,
+    id: str | None = None,
+    status: str | None = None,
+    tenant: str | None = None,
+    after: str | None = None,
+    limit: int | None = 100,
+) -> list[StoredApproval]:
+    """Newest first; `after` is the id of the last on the page before."""
+    cursor = await db.execute(
+        _SELECT, {"id": id, "status": status, "tenant": tenant, "after": after, "limit": limit}
+    )
+    return [
+        StoredApproval(msgspec.convert(body, Approval), *rest)
+        for body, *rest in await cursor.fetchall()
+    ]
+
+
+async def decide(
+    db: Database,
+    id: str,
+    *,
+    accept: bool,
+    actor: str,
+    amount: Amount | None = None,
+    end_user_of: str | None = None,
+    cache: ConfigCache | None = None,
+) -> StoredApproval:
+    """Grant `amount`, in the unit of the paused limit, or leave the limit standing.
+
+    By default it grants the limit over again, and at least what the paused call needs.
+    With `end_user_of` a tenant, the budget's `self_approve_usd` bounds it.
+    """
+    async with changing(db, actor, cache) as change:
+        found = await list_approvals(db, id=values.name(id), tenant=end_user_of)
+        if not found:
+            raise NotFoundError(f"there is no approval {quoted(id)}")
+        if found[0].status == "pending":
+            await _decide(change, found[0], accept, amount, end_user=end_user_of is not None)
+        elif found[0].status != ("approved" if accept else "rejected"):  # else asked twice
+            raise InvalidInputError(f"approval {id} is already {found[0].status}")
+    return (await list_approvals(db, id=id))[0]
+
+
+async def _decide(
+    change: Change, stored: StoredApproval, accept: bool, given: Amount | None, *, end_user: bool
+) -> None:
+    approval, place = stored.approval, _place(change, stored)
+    sheet = Worksheet(change.config, change.now)
+    await sheets.load(change, sheet, [(place,)])
+    # The limit may have changed since the approval was opened.
+    state = _current(sheet, place, approval) or approval.state
+    counter = sheet.change(place)
+    notes = counter.noted()
+    amount = None if given is None else grants.read_amount(state.measure, given)
+    standing = state.limit - getattr(counter, f"granted_{state.measure}")
+    default = max(standing, state.spent + state.unsettled + approval.needed - state.limit)
+    if end_user:
+        allowance = approval.self_approve_usd
+        if place.scope not in PER_EXECUTION and place.budget and state.measure == "usd":
+            allowance = max((place.budget.self_approve_usd or ZERO) - notes.self_approved_usd, ZERO)
+        if not allowance or (amount or ZERO) > allowance:
+            raise InvalidInputError(
+                f"{state.budget} lets an end user approve {dollars(allowance)} more; "
+                f"an operator can decide: costbook approvals approve {approval.id}"
+            )
+        default = min(default, allowance) or allowance
+    if not accept:
+        notes.rejected = {**(notes.rejected or {}), state.measure: state.limit}
+        await grants.close_approval(change, counter, "rejected")
+        change.audit("reject", (approval.id,), approval)
+        change.announce(f"approval {approval.id} was rejected", place.tenant)
+        sheets.save(change, sheet)
+        return
+    amount = amount or grants.read_amount(state.measure, default)
+    if end_user:
+        notes.self_approved_usd += amount
+    change.audit("approve", (approval.id,), approval)
+    more = Amounts()._replace(**{state.measure: amount})  # type: ignore[arg-type]
+    await grants.add(change, sheet, place, state.budget, more, f"approval {approval.id}")
+
+
+async def answer_approve(db: Database, cache: ConfigCache, request: Approve) -> Decision:
+    """A worker's request, on behalf of its end user."""
+    try:
+        await decide(
+            db,
+            request.id,
+            accept=request.accept,
+            actor=f"end user {request.user or '(unnamed)'} of tenant {request.tenant}",
+            amount=request.usd,
+            end_user_of=request.tenant,
+            cache=cache,
+        )
+    except CostbookError as error:
+        return Decision("refused", error.code, str(error))
+    return Decision("allowed")
+
+
+async def withdraw_needless(change: Change) -> None:
+    """Close the approvals whose paused call would now fit, or would no longer be paused."""
+    await change.flush()
+    pending = await list_approvals(change.db, status="pending", limit=None)
+    if not pending:
+        return
+    places = [_place(change, stored) for stored in pending]
+    sheet = Worksheet(change.config, change.now)
+    await sheets.load(change, sheet, [tuple(places)])
+    needless = []
+    for stored, place in zip(pending, places, strict=True):
+        notes = sheet.counters[place.id].notes
+        if notes and notes.approval == stored.approval.id:
+            if place.scope in PER_EXECUTION:  # its amounts are those of its start
+                continue
+            state = _current(sheet, place, stored.approval)
+            if (
+                state
+                and state.action == "pause"
+                and not 0 < state.remaining >= stored.approval.needed
+            ):
+                continue
+            sheet.change(place).noted().approval = None
+        needless.append(stored.approval.id)
+    await change.db.execute(
+        "update costbook.approvals set status = 'withdrawn', decided_at = %s, decided_by = %s"
+        " where id = any(%s)",
+        (change.now, change.actor, needless),
+    )
+    sheets.save(change, sheet)
+
+
+def _place(change: Change, stored: StoredApproval) -> Place:
+    state = stored.approval.state
+    budget = change.config.budgets.get(state.budget)
+    if budget and budget.scope == state.scope and state.scope not in PER_EXECUTION:
+        place = budget_place(budget, state.tenant, state.key, minute_of(change.now))
+        if place.id == stored.counter:
+            return place
+    # Without a budget, it has no rules but those that were pinned on it.
+    place = stored_place(stored.counter, None, state.tenant, state.key, "")
+    return msgspec.structs.replace(place, scope=state.scope)
+
+
+def _current(sheet: Worksheet, place: Place, approval: Approval) -> BudgetState | None:
+    asked = approval.state.budget, approval.state.measure
+    return next(
+        (each for each in sheet.states(place) if (each.budget, each.measure) == asked), None
+    )
