@@ -9,6 +9,7 @@ from typing import Annotated
 import platformdirs
 import typer
 
+from costbook.cli.session import read_file
 from costbook.core.errors import InvalidInputError
 from costbook.wire import settings
 
@@ -27,7 +28,7 @@ def up(
     ] = None,
     budgets: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", exists=True, dir_okay=False, help="A budgets file to apply."),
+        typer.Option(metavar="FILE", help="A budgets file to apply."),
     ] = None,
     port: Annotated[
         int | None,
@@ -38,8 +39,8 @@ def up(
     from costbook.cli.local.signals import interrupt_once
     from costbook.cli.local.stack import LocalStack
 
+    content = read_file(budgets) if budgets else None
     try:
-        content = budgets.read_bytes() if budgets else None
         stack = LocalStack(data or settings.data_dir(), budgets=content, port=port)
     except InvalidInputError as error:
         raise InvalidInputError(f"{budgets}: {error}") from None

@@ -51,7 +51,8 @@ _TLS_VARIABLES = ("COSTBOOK_NATS_CA_FILE", "COSTBOOK_NATS_CERT_FILE", "COSTBOOK_
 
 
 def _to_stderr(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    with contextlib.suppress(OSError):  # a closed terminal must not end the supervision
+        print(message, file=sys.stderr, flush=True)
 
 
 class LocalStack:
