@@ -47,7 +47,8 @@ async def list_records(
         f"""
         select id, at, actor, action, subject, before, after from costbook.audit
         where (%(after)s::bigint is null or id < %(after)s) and actor = coalesce(%(actor)s, actor)
-            and (%(action)s::text is null or %(action)s = any(action || string_to_array(action, ' ')))
+            and (%(action)s::text is null
+                or %(action)s = any(action || string_to_array(action, ' ')))
             and (%(subject)s::text is null or %(subject)s = any(subject))
             and (%(tenant)s::text is null or %(tenant)s = {_TENANT})
         order by id desc limit %(limit)s

@@ -17,7 +17,8 @@ MOST_EXECUTIONS = 1000
 # Only chooses and orders counters: what is said about them comes from a worksheet.
 _SHARE = """
     (select case when most = 0 then 'infinity' else {used} / most end
-    from (select coalesce((rule ->> {limit})::numeric, {standing}::numeric) + {granted}) as _ (most))
+    from (select coalesce((rule ->> {limit})::numeric, {standing}::numeric) + {granted})
+        as _ (most))
 """
 _QUERY = """
     select tenant, key from (
@@ -77,7 +78,7 @@ async def places(
             limit=limit,
         )
     )
-    return [budget_place(budget, *row, minute_of(now)) for row in await cursor.fetchall()]
+    return [budget_place(budget, t, key, minute_of(now)) for t, key in await cursor.fetchall()]
 
 
 async def recent_executions(

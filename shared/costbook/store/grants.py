@@ -142,7 +142,8 @@ async def close_approval(
         given = {name: str(Decimal(n)) for name, n in (amounts or Amounts())._asdict().items() if n}
         cursor = await change.db.execute(
             "update costbook.approvals set status = %(status)s, decided_at = %(at)s,"
-            " decided_by = %(actor)s, granted = (%(given)s ->> (body #>> '{state,measure}'))::numeric"
+            " decided_by = %(actor)s,"
+            " granted = (%(given)s ->> (body #>> '{state,measure}'))::numeric"
             " where id = %(id)s and (%(given)s = '{}' or %(given)s ? (body #>> '{state,measure}'))",
             {
                 "status": status,

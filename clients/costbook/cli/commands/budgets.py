@@ -1,22 +1,224 @@
 """Budgets, from a file or one at a time."""
 
+from collections.abc import Awaitable, Callable
+from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from costbook.cli.listing import (
+    AsJson,
+    DryRun,
+    Limit,
+    Overwrite,
+    Tenant,
+    counted,
+    print_json,
+    print_rows,
+    say,
+    when,
+)
 from costbook.cli.session import actor, read_file, with_database
+from costbook.core.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from costbook.store.budgets import Editor
+    from costbook.store.plans import Applied
 
 app = typer.Typer()
-group = typer.Typer(no_args_is_help=True, help="Set and list budgets.")
+group = typer.Typer(no_args_is_help=True, help="Set and list budgets, and grant more.")
 app.add_typer(group, name="budgets", rich_help_panel="Budgets and prices")
+
+Name = Annotated[str, typer.Argument(metavar="BUDGET")]
+Key = Annotated[str | None, typer.Option(help="One value of the budget's scope, such as a tenant.")]
+KeyTenant = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The tenant that the key is in.")
+]
+Usd = Annotated[str | None, typer.Option(metavar="DOLLARS")]
+Count = Annotated[str | None, typer.Option(metavar="N")]
 
 
 @group.command()
-def apply(file: Path) -> None:
-    """Make the budgets what FILE says."""
+def apply(file: Path, dry_run: DryRun = False, overwrite: Overwrite = False) -> None:
+    """Make the budgets what FILE says, and show what changes."""
+    from costbook.cli.differences import print_applied
     from costbook.core.budget_file import read_budgets
     from costbook.store import budgets
 
     declared = read_budgets(read_file(file))
-    applied = with_database(lambda db: budgets.apply(db, declared, actor=actor()))
-    typer.echo(f"{len(applied.differences):,} changes.")
+    applied = with_database(
+        lambda db: budgets.apply(db, declared, actor=actor(), dry_run=dry_run, overwrite=overwrite)
+    )
+    print_applied(applied, dry_run=dry_run)
+
+
+@group.command()
+def check(file: Path) -> None:
+    """Report every fault in FILE. Needs no ledger."""
+    from costbook.core.budget_file import read_budgets
+
+    declared = read_budgets(read_file(file))
+    keys = counted(len(declared.keys), "key rule")
+    say(f"No faults: {counted(len(declared.budgets), 'budget')} and {keys}.")
+
+
+@group.command("list")
+def list_(
+    name: Annotated[str | None, typer.Argument(metavar="[BUDGET]")] = None,
+    tenant: Tenant = None,
+    limit: Limit = 100,
+    as_json: AsJson = False,
+) -> None:
+    """List the budgets, or the keys of BUDGET that have a rule of their own."""
+    from costbook.cli.differences import described
+    from costbook.store import budgets
+
+    if name is not None:
+        keys = with_database(lambda db: budgets.list_keys(db, name, tenant=tenant, limit=limit))
+        if as_json:
+            return print_json(keys)
+        rows = [(each.key, each.tenant, each.source, described(each.rule)) for each in keys]
+        return print_rows(("Key", "Tenant", "Set by", "Rule"), rows, "No key has a rule.", limit)
+    listing = with_database(lambda db: budgets.list_budgets(db, tenant=tenant))
+    if as_json:
+        return print_json(listing)
+    print_rows(
+        ("Budget", "Set by", "Keys", "Rule"),
+        [(each.name, each.source, each.keys, described(each.budget)) for each in listing.budgets],
+        "There are no budgets, so nothing is capped.",
+    )
+    if policy := described(listing.policy):
+        say(f"Policy: {policy}")
+
+
+@group.command("set")
+def set_(
+    context: typer.Context,
+    name: Name,
+    key: Key = None,
+    tenant: KeyTenant = None,
+    max_usd: Usd = None,
+    max_tokens: Count = None,
+    max_calls: Count = None,
+    max_in_flight: Count = None,
+    max_depth: Count = None,
+    action: Annotated[str | None, typer.Option(help="stop, pause, wait, warn or none.")] = None,
+    exempt: Annotated[bool, typer.Option("--exempt", help="Only count this key.")] = False,
+    scope: Annotated[str | None, typer.Option(help="app, tenant, user, tag:NAME, ...")] = None,
+    match: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Replaces the match; repeatable.")
+    ] = None,
+    period: Annotated[str | None, typer.Option(help="minute, hour, day, ..., year, none.")] = None,
+    timezone: str | None = None,
+    enforce: Annotated[str | None, typer.Option(help="hard or soft.")] = None,
+    thresholds: Annotated[str | None, typer.Option(help="Percentages, as in 50,75,100.")] = None,
+    self_approve_usd: Usd = None,
+    child_max_usd: Usd = None,
+    child_max_tokens: Count = None,
+) -> None:
+    """Make or change a budget, or with --key one key's rule. Fields not given stay."""
+    others = ("name", "key", "tenant", "match", "exempt")
+    fields = {k: v for k, v in context.params.items() if k not in others and v is not None}
+    if exempt:
+        fields["exempt"] = True
+    for condition in match or ():
+        attribute, _, value = condition.partition("=")
+        fields.setdefault("match", {}).setdefault(attribute, []).append(value)
+    if not fields:
+        raise InvalidInputError("give a field to set, such as --max-usd 5")
+    _merge(name, key, tenant, fields)
+
+
+@group.command()
+def unset(
+    name: Name,
+    key: Key = None,
+    tenant: KeyTenant = None,
+    field: Annotated[
+        list[str] | None, typer.Option(help="Only this field, such as max_tokens; repeatable.")
+    ] = None,
+) -> None:
+    """Put a key back under its budget's rule, or take fields away."""
+    if field:
+        _merge(name, key, tenant, {each.lower().replace("-", "_"): None for each in field})
+    elif key is not None:
+        _edit(lambda editor: editor.delete_key(name, key, tenant=tenant))
+    else:
+        raise InvalidInputError("give --key or --field; `costbook budgets delete` removes a budget")
+
+
+@group.command()
+def delete(name: Name) -> None:
+    """Remove a budget, with its key rules, counters and grants. The log stays."""
+    _edit(lambda editor: editor.delete_budget(name))
+
+
+@group.command()
+def policy(
+    require: Annotated[
+        str | None, typer.Option(help='What every call must have, as in tenant,user; "" for none.')
+    ] = None,
+    uncapped: Annotated[
+        str | None, typer.Option(help='Which of app,tenant,execution need no cap; "" for none.')
+    ] = None,
+) -> None:
+    """Set what a budgets file says at its top."""
+    fields = {k: v for k, v in (("require", require), ("uncapped", uncapped)) if v is not None}
+    if not fields:
+        raise InvalidInputError("give --require or --uncapped")
+    _edit(lambda editor: editor.set_policy(fields))
+
+
+@group.command()
+def grant(
+    name: Name,
+    key: Annotated[str, typer.Option(help="The tenant, user, execution or other key.")],
+    usd: Usd = None,
+    tokens: Count = None,
+    calls: Count = None,
+    tenant: KeyTenant = None,
+    execution: Annotated[str | None, typer.Option(help="The one that a caller is within.")] = None,
+    on: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="A day in a later period.")
+    ] = None,
+    reason: Annotated[str, typer.Option(help="For the audit log.")] = "",
+) -> None:
+    """Add to one key's limit, for this period alone."""
+    from costbook.store import grants
+
+    states = with_database(
+        lambda db: grants.grant(
+            db,
+            name,
+            key,
+            {"usd": usd, "tokens": tokens, "calls": calls},
+            actor=actor(),
+            tenant=tenant,
+            execution=execution,
+            on=on.date() if on else None,
+            reason=reason,
+        )
+    )
+    for state in states:
+        until = f" until {when(state.resets_at)}" if state.resets_at else ""
+        say(
+            f"{state.budget} now allows {state.scope} {state.key} {state.amount(state.limit)}"
+            f"{until}; {state.amount(state.remaining)} is left."
+        )
+
+
+def _merge(name: str, key: str | None, tenant: str | None, fields: dict[str, Any]) -> None:
+    if key is not None:
+        _edit(lambda editor: editor.set_key(name, key, fields, tenant=tenant, merge=True))
+    elif tenant is not None or fields.get("exempt"):
+        raise InvalidInputError("--tenant and --exempt are about one key; name it with --key")
+    else:
+        _edit(lambda editor: editor.set_budget(name, fields, merge=True))
+
+
+def _edit(edit: Callable[["Editor"], Awaitable["Applied"]]) -> None:
+    from costbook.cli.differences import print_applied
+    from costbook.store.budgets import Editor
+
+    print_applied(with_database(lambda db: edit(Editor(db, actor(), "cli"))))

@@ -11,9 +11,10 @@ from nats.errors import Error as NatsError
 
 from costbook.core.answers import Notice
 from costbook.core.errors import CostbookError, InvalidInputError, UnavailableError
+from costbook.enforcer import webhooks
 from costbook.service.decider import Decider
 from costbook.service.runtime import Service, log_failure
-from costbook.store import holds, notices
+from costbook.store import deliveries, holds, notices
 from costbook.store.database import Link
 from costbook.wire import subjects
 from costbook.wire.codec import MAX_MESSAGE_BYTES, encode
@@ -39,6 +40,7 @@ class Enforcer(Service):
         self.every(0, self._broadcast)
         self.every(1, lambda: lapsing.run(lambda db: holds.lapse_overdue(db, self.cache)))
         self.every(10, lambda: self._tidy(tidying))
+        self.every(webhooks.POLL_SECONDS, webhooks.Sender().start_due)
 
     async def subscribe(self, nats: Nats) -> None:
         self._checks = await nats.subscribe(subjects.CHECK, "enforcers", self._take)
@@ -94,3 +96,4 @@ class Enforcer(Service):
     async def _tidy(self, link: Link) -> None:
         await link.run(holds.tidy)
         await link.run(notices.tidy)
+        await link.run(deliveries.tidy)

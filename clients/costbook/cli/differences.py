@@ -1,0 +1,110 @@
+"""Shows settings, and what a change does to them."""
+
+from collections import Counter as Tally
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from costbook.cli.listing import counted, say
+from costbook.core.budget_fields import fields_of
+from costbook.core.budget_plan import FILE, Difference
+from costbook.core.budgets import Budget
+from costbook.core.money import dollars
+
+if TYPE_CHECKING:
+    from costbook.store.plans import Applied
+
+_MOST_SHOWN = 50  # of each kind of difference, for keys and prices
+_SIGNS = {"add": "+", "change": "~", "remove": "-", "keep": "!"}
+_BY = {"cli": "by command", "api": "through the API"}
+
+
+def flat(value: Any, prefix: str = "") -> dict[str, str]:
+    """Each field under its dotted name, as text."""
+    if value is None:
+        return {}
+    if not isinstance(value, dict | Struct):
+        return {"": _text(value)}
+    fields = value if isinstance(value, dict) else fields_of(value)  # type: ignore[arg-type]
+    if isinstance(value, Budget) and value.scope not in ("execution", "caller"):
+        fields.setdefault("period", "none")  # easily left out by mistake
+    if len(versions := fields.get("versions", ())) == 1:
+        fields = versions[0]
+    found: dict[str, str] = {}
+    for name, item in fields.items():
+        if isinstance(item, list | tuple) and item and isinstance(item[0], dict):
+            item = {str(number): each for number, each in enumerate(item, 1)}
+        if isinstance(item, dict):
+            found |= flat(item, f"{prefix}{name}.")
+        else:
+            found[prefix + name] = _text(item)
+    return found
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(str, value))}]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, Decimal):
+        return dollars(value)
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def described(value: Any) -> str:
+    return ", ".join(f"{name} {text}" for name, text in flat(value).items())
+
+
+def changed(before: Any, after: Any) -> str:
+    if before is None or after is None:
+        return described(after if before is None else before)
+    old, new = flat(before), flat(after)
+    return ", ".join(
+        f"{name} {old.get(name, '(unset)')} -> {new.get(name, '(unset)')}"
+        for name in old | new
+        if old.get(name) != new.get(name)
+    )
+
+
+def _line(difference: Difference) -> str:
+    name, before, after = difference.name, difference.before, difference.after
+    subject = " ".join((difference.kind, *name))
+    if difference.kind == "key":
+        subject = f"key {name[2]}{name[1] and f' in tenant {name[1]}'} of {name[0]}"
+    by = _BY.get(difference.source, f"by {difference.source}")
+    if difference.action == "keep":
+        wish = (
+            "it is not in the file"
+            if after is None
+            else f"the file asks for {changed(before, after)}"
+        )
+        detail = f"stays as set {by}; {wish}"
+    else:
+        detail = changed(before, after)
+        if difference.source != FILE:
+            detail += f" (had been {'set' if before else 'removed'} {by})"
+    return f"{_SIGNS[difference.action]} {subject}: {detail}"
+
+
+def print_applied(applied: "Applied", *, dry_run: bool = False) -> None:
+    seen: Tally[tuple[str, str, bool]] = Tally()
+    for difference in applied.differences:
+        group = difference.action, difference.kind, difference.after is None
+        seen[group] += 1
+        if seen[group] <= _MOST_SHOWN or difference.kind == "budget":
+            say(_line(difference))
+    for (action, kind, _), number in seen.items():
+        if number > _MOST_SHOWN and kind != "budget":
+            say(f"{_SIGNS[action]} and {counted(number - _MOST_SHOWN, f'more {kind}')}")
+    changes = sum(each.action != "keep" for each in applied.differences)
+    if not changes:
+        say("Nothing to change.")
+    elif dry_run:
+        say(f"Would make {counted(changes, 'change')}; nothing was changed.")
+    else:
+        say(f"Made {counted(changes, 'change')}.")
+    if held := sum(
+        each.action == "keep" and each.after is not None for each in applied.differences
+    ):
+        say(f"Not applied: {counted(held, 'setting')} of the file. --overwrite lets the file win.")

@@ -1,0 +1,99 @@
+"""How a counter stands against its limits, for display."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Literal, get_args
+
+import msgspec
+
+from costbook.core.alerts import was_blocked
+from costbook.core.answers import BudgetState
+from costbook.core.budgets import DEFAULT_THRESHOLDS, Rule
+from costbook.core.money import ZERO
+from costbook.core.routing import Place
+from costbook.core.worksheet import Worksheet
+
+# The worst first. Blocked: a hard limit has refused a call, though some of it is left.
+Condition = Literal["stopped", "exhausted", "blocked", "paused", "warning", "ok"]
+_CONDITIONS = get_args(Condition)
+REFUSING_CONDITIONS = _CONDITIONS[:4]
+
+
+class Meter(msgspec.Struct):
+    state: BudgetState
+    condition: Condition
+
+    @property
+    def share(self) -> Decimal:
+        """Of the limit, counting holds."""
+        state = self.state
+        return (
+            (state.spent + state.unsettled + state.held) / state.limit
+            if state.limit
+            else Decimal(1)
+        )
+
+
+class Standing(msgspec.Struct):
+    tenant: str
+    key: str
+    execution: str  # the one that a caller is within
+    condition: Condition
+    spent_usd: Decimal
+    held_usd: Decimal
+    unsettled_usd: Decimal
+    tokens: int
+    calls: int
+    meters: list[Meter]  # one for each limit; none if the key is exempt or only counted
+
+
+def standing(sheet: Worksheet, place: Place) -> Standing:
+    counter, meters = sheet.counters[place.id], []
+    for rule in sheet.rules(place):
+        gauges = counter.gauges(rule)
+        if rule.max_in_flight is not None:
+            gauges.append(("in_flight", rule.max_in_flight, counter.in_flight, 0, 0))
+        for gauge in gauges:
+            state = sheet.state(place, rule, gauge)
+            meters.append(Meter(state, _condition(sheet, place, rule, state)))
+    conditions: list[Condition] = [meter.condition for meter in meters]
+    if (place.scope, place.tenant, place.key) in sheet.config.of("stop"):
+        conditions.append("stopped")
+    return Standing(
+        place.tenant,
+        place.key,
+        place.execution,
+        min(conditions, key=_CONDITIONS.index, default="ok"),
+        counter.spent_usd,
+        counter.held_usd,
+        counter.unsettled_usd,
+        counter.spent_tokens,
+        counter.spent_calls,
+        meters,
+    )
+
+
+def _condition(sheet: Worksheet, place: Place, rule: Rule, state: BudgetState) -> Condition:
+    if rule.action == "none" or state.measure == "in_flight":
+        return "ok"
+    notes = sheet.counters[place.id].notes
+    if rule.action == "pause" and notes and notes.approval:
+        return "paused"
+    if state.spent >= state.limit:
+        return "exhausted"
+    rejected = notes and (notes.rejected or {}).get(state.measure) == state.limit
+    if rule.action != "warn" and (
+        rejected or not state.remaining or was_blocked(sheet, place, state)
+    ):
+        return "blocked"
+    lowest = min(rule.thresholds or DEFAULT_THRESHOLDS)
+    return "warning" if state.spent * 100 >= state.limit * lowest else "ok"
+
+
+def fullest_first(standings: Iterable[Standing]) -> list[Standing]:
+    def order(each: Standing) -> tuple[object, ...]:
+        share = max((meter.share for meter in each.meters), default=ZERO)
+        refusing = each.condition in REFUSING_CONDITIONS
+        return not refusing, -share, -each.spent_usd, each.tenant, each.key
+
+    return sorted(standings, key=order)
