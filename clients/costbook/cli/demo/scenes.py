@@ -106,6 +106,7 @@ def _soft_cap(console: Console, patient: Worker, bystander: Worker, spender: Wor
         as_promised=patient.seen["aborted"] == patient.calls,
     )
     _quote(console, patient.error)
+    console.print("   A provider may bill a cancelled call, so each is booked as an estimate.")
 
 
 def _bystander(console: Console, stack: LocalStack, bystander: Worker) -> None:
@@ -122,9 +123,9 @@ def _bystander(console: Console, stack: LocalStack, bystander: Worker) -> None:
 
 def _books(console: Console, stack: LocalStack) -> None:
     console.print("\n4. The ledger adds up", style="bold")
-    for command in ("status", "verify"):
+    for command in ("status --limit 3", "verify"):
         console.print(f"\n$ costbook {command}", style="dim")
-        if subprocess.run([*COSTBOOK, command], env=stack.process_env()).returncode:
+        if subprocess.run([*COSTBOOK, *command.split()], env=stack.process_env()).returncode:
             raise CostbookError(f"`costbook {command}` failed")
     console.print("\nTo run Costbook for your own agents: costbook up")
 
