@@ -1,7 +1,7 @@
 """Sends requests to the enforcer, several in one message when they are already waiting."""
 
 import asyncio
-import itertools
+import secrets
 import time
 import uuid
 from collections import deque
@@ -45,7 +45,6 @@ class Asker:
         self._connection, self._timeout_seconds = connection, timeout_seconds
         self._loop = asyncio.get_running_loop()
         self._inbox = subjects.REPLY_PREFIX + uuid.uuid4().hex
-        self._numbers = itertools.count()
         self._queued: deque[tuple[bytes, asyncio.Future[Decision]]] = deque()
         self._messages: dict[str, _Message] = {}
         self._waiting = 0
@@ -53,6 +52,10 @@ class Asker:
         self._wake = asyncio.Event()
         self._sweep: asyncio.TimerHandle | None = None
         self._sweep_due = False
+
+    @property
+    def busy(self) -> bool:
+        return self._waiting > 0
 
     def ask(self, request: bytes) -> asyncio.Future[Decision]:
         """Fails with UnavailableError when the timeout passes. Every request is safe to repeat."""
@@ -100,7 +103,8 @@ class Asker:
             requests.append(request)
             answers.append(answer)
             size += len(request)
-        subject = f"{self._inbox}.{next(self._numbers)}"
+        # Unguessable, or another worker could have its own answer delivered as ours.
+        subject = f"{self._inbox}.{secrets.token_hex(8)}"
         expires_at = time.monotonic() + self._timeout_seconds
         self._messages[subject] = _Message(b",".join(requests), answers, expires_at)
         return subject, self._messages[subject]
@@ -149,10 +153,13 @@ class Asker:
             message.problem = "no enforcer is running"
             message.send_at = time.monotonic() + _RETRY_SECONDS
             return
-        reply = _decode(received.data)
+        try:
+            reply = _decode(received.data)
+        except ValueError:
+            return
         offset = reply.now.timestamp() - time.time()
         clock_was_wrong = abs(offset - self._clock_offset_seconds) > 1
-        if reply.error is None:
+        if reply.error is None and len(reply.decisions) == len(message.answers):
             del self._messages[received.subject]
             self._waiting -= len(message.answers)
             for answer, decision in zip(message.answers, reply.decisions, strict=True):
@@ -162,5 +169,5 @@ class Asker:
             self._fail(received.subject, InvalidInputError(reply.error))
         else:
             self._clock_offset_seconds = offset
-            message.problem = reply.error
+            message.problem = reply.error or message.problem
             message.send_at = time.monotonic() + (0 if clock_was_wrong else _RETRY_SECONDS)

@@ -2,10 +2,12 @@
 
 import asyncio
 import atexit
+import contextlib
 import os
 import sys
 import threading
 import weakref
+from collections.abc import Callable, Iterator
 from contextvars import Context
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
@@ -32,6 +34,7 @@ from costbook.wire.settings import required, setting
 R = TypeVar("R", bound=BaseRun)
 
 _CLIENTS: "weakref.WeakSet[BaseClient]" = weakref.WeakSet()
+_REDIRECTS: list[Callable[[OnNotice], Backend]] = []
 
 
 class BaseClient(Scope):
@@ -71,7 +74,8 @@ class BaseClient(Scope):
         raise NotImplementedError
 
     def _new_engine(self) -> Engine:
-        return Engine(self._connect, self.timeout_seconds, self.lease_seconds)
+        connect = _REDIRECTS[-1] if _REDIRECTS else self._connect
+        return Engine(connect, self.timeout_seconds, self.lease_seconds)
 
     def _connect(self, on_notice: OnNotice) -> Backend:
         root = Path(self._spool_dir) if self._spool_dir else default_root()
@@ -223,6 +227,22 @@ class Client(BaseClient):
         if multiprocessing := sys.modules.get("multiprocessing.util"):
             multiprocessing.Finalize(None, self.close, exitpriority=0)  # its children skip atexit
         return engine
+
+
+@contextlib.contextmanager
+def redirected(connect: Callable[[OnNotice], Backend]) -> Iterator[None]:
+    """Clients that start inside use this backend, and start afresh once it has ended."""
+    started = {client for client in _CLIENTS if client._engine}
+    _REDIRECTS.append(connect)
+    try:
+        yield
+    finally:
+        _REDIRECTS.remove(connect)
+        for client in set(_CLIENTS) - started:
+            if not client._closed:
+                if isinstance(client, Client):
+                    client.close(0)
+                client._engine, client._closed = None, False
 
 
 # Never collected: closing a parent's socket or loop from here would disturb the parent.

@@ -5,10 +5,12 @@ import contextlib
 import heapq
 import itertools
 import logging
+import secrets
 import threading
 import time
 import uuid
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import msgspec
 from nats.aio.client import Client as Nats
@@ -29,6 +31,7 @@ _MESSAGE_BYTES = 150_000
 _WINDOW = 4
 _PACE_SECONDS = 0.05
 _MOST_MESSAGES = 128
+_GIVE_WAY_SECONDS = 0.004
 _RESEND_SECONDS = 1.5
 _LONGEST_RESEND_SECONDS = 30
 
@@ -44,25 +47,28 @@ class _Message:
     resend_at: float = 0
     patience: float = _RESEND_SECONDS
     stored: bool = False
+    # Unguessable, or another worker could have its own receipts delivered as ours.
+    token: str = field(default_factory=lambda: secrets.token_hex(8))
 
 
 class Outbox:
-    def __init__(self, spool: Spool, connection: Connection) -> None:
+    def __init__(self, spool: Spool, connection: Connection, give_way: Callable[[], bool]) -> None:
         self.spool = spool
         self.receipted_through = 0
         self.problem = ""
-        self._connection = connection
+        self._connection, self._give_way = connection, give_way
         self._loop = asyncio.get_running_loop()
         self._address = subjects.RECEIPT_PREFIX + uuid.uuid4().hex
         self._lock = threading.Lock()
         self._listeners: dict[int, Listener] = {}
         self._detailed_through = 0
         self._messages: dict[int, _Message] = {}  # by start, oldest first
+        self._by_token: dict[str, _Message] = {}
         self._latest_receipted = -1
         self._waiters: list[tuple[int, int, asyncio.Future[None]]] = []
         self._order = itertools.count()
         self._sent_at = self._progressed_at = 0.0
-        self._hurry = self._waking = False
+        self._hurry = self._waking = self._window_full = False
         self._wake = asyncio.Event()
 
     @property
@@ -101,6 +107,8 @@ class Outbox:
                 self._waiters = sorted(each for each in self._waiters if not each[2].done())
             done = self._loop.create_future()
             heapq.heappush(self._waiters, (number, next(self._order), done))
+            if number > self.spool.read_through:
+                self._wake.set()
             await done
 
     def hurry(self) -> None:
@@ -116,7 +124,8 @@ class Outbox:
         try:
             while True:
                 self._wake.clear()
-                self._waking = False
+                await self._let_requests_pass()
+                self._waking = self._window_full = False
                 await self._send_due()
                 timer = self._messages and self._loop.call_later(_PACE_SECONDS, self._wake.set)
                 await self._wake.wait()
@@ -125,6 +134,16 @@ class Outbox:
         finally:
             with contextlib.suppress(Exception):
                 await subscription.unsubscribe()
+
+    async def _let_requests_pass(self) -> None:
+        """A call waits on its request, and usually nobody on a record: they share one lock."""
+        unsent = self.spool.appended - self.spool.read_through
+        if 0 < unsent < _MESSAGE_RECORDS and not self._waiters and self._give_way():
+            timer = self._loop.call_later(_GIVE_WAY_SECONDS, self._wake.set)
+            self._waking = True
+            await self._wake.wait()
+            self._wake.clear()
+            timer.cancel()
 
     async def _send_due(self) -> None:
         now = time.monotonic()
@@ -136,37 +155,36 @@ class Outbox:
         while self.spool.read_through < self.spool.appended:
             paced = self._hurry or now - self._sent_at >= _PACE_SECONDS
             if len(self._messages) >= (_MOST_MESSAGES if paced else _WINDOW):
-                self._waking = True  # a receipt or the timer comes first anyway
+                self._waking = self._window_full = True  # a receipt or the timer wakes us
                 break
             with self._lock:
                 start = self.spool.read_through
                 lines = self.spool.read(_MESSAGE_RECORDS, _MESSAGE_BYTES)
                 brief = self._detailed_through <= start
             body = b"[%b]" % b",".join(lines)
-            self._messages[start] = _Message(start, len(lines), body, brief)
+            message = _Message(start, len(lines), body, brief)
+            self._messages[start] = self._by_token[message.token] = message
             self._sent_at = now
-            await self._send(self._messages[start], now)
+            await self._send(message, now)
 
     async def _send(self, message: _Message, now: float) -> None:
         message.resend_at, message.stored = now + _RESEND_SECONDS, False
-        address = f"{self._address}.{message.start}"
-        headers = {subjects.RECEIPT_HEADER: address}
+        headers = {subjects.RECEIPT_HEADER: f"{self._address}.{message.token}"}
         if message.brief:
             headers[subjects.BRIEF_HEADER] = "1"
-        await self._connection.publish(subjects.USAGE, message.body, address + ".stored", headers)
+        reply = f"{self._address}.stored.{message.start}"
+        await self._connection.publish(subjects.USAGE, message.body, reply, headers)
 
     async def _receive(self, received: Msg) -> None:
-        start, _, stored = received.subject[len(self._address) + 1 :].partition(".")
-        message = self._messages.get(int(start))
-        if message is None:
-            return
-        if stored:
+        token, _, start = received.subject[len(self._address) + 1 :].partition(".")
+        if start.isdecimal() and (message := self._messages.get(int(start))):
             self._acknowledged(message, received.data)
+        if (message := self._by_token.get(token)) is None:
             return
         receipts = _decode(received.data)
         if len(receipts.receipts) != message.count:
             return
-        del self._messages[message.start]
+        del self._messages[message.start], self._by_token[token]
         self._latest_receipted = max(self._latest_receipted, message.start)
         self._deliver(message, receipts)
         with self._lock:
@@ -177,7 +195,7 @@ class Outbox:
         while self._waiters and self._waiters[0][0] <= through:
             if not (done := heapq.heappop(self._waiters)[2]).done():
                 done.set_result(None)
-        if self._waking:
+        if self._window_full:
             self._wake.set()
 
     def _acknowledged(self, message: _Message, answer: bytes) -> None:

@@ -35,7 +35,7 @@ class Remote:
         self._full_bytes = int(number("SPOOL_MAX_BYTES", 2**29))
         self._connection = Connection(url, "costbook worker", self._connected)
         self._asker = Asker(self._connection, timeout_seconds)
-        self._outbox = Outbox(Spool.create(root, self._connection.address), self._connection)
+        self._outbox = self._outbox_for(Spool.create(root, self._connection.address))
         self._adopted: list[Outbox] = []
         self._write_failed = False
         self._problem = "no ledger or enforcer has answered"
@@ -66,6 +66,9 @@ class Remote:
         if self._write_failed:
             self._outbox.spool.probe()
             self._write_failed = False
+
+    def _outbox_for(self, spool: Spool) -> Outbox:
+        return Outbox(spool, self._connection, give_way=lambda: self._asker.busy)
 
     def _full(self) -> SpoolError:
         return SpoolError(f"the spool is full (COSTBOOK_SPOOL_MAX_BYTES): {self.backlog()}")
@@ -148,7 +151,8 @@ class Remote:
         self._on_notice(None)
 
     async def _notice(self, message: Msg) -> None:
-        self._on_notice(_decode_notice(message.data))
+        with contextlib.suppress(msgspec.DecodeError):
+            self._on_notice(_decode_notice(message.data))
 
     async def _send(self, nats: Nats) -> None:
         """Nothing is sent until we know whose stream this is."""
@@ -160,7 +164,7 @@ class Remote:
                 if spool.owner.ledger is None:
                     spool.assign(ledger)
                 break
-            except (NatsError, SpoolError):
+            except (NatsError, SpoolError, msgspec.DecodeError):
                 await asyncio.sleep(0.1)
         if ledger != spool.owner.ledger:
             self._problem = "another ledger now answers at this address; restart this client"
@@ -194,7 +198,7 @@ class Remote:
         for folder, owner in self._others():
             if owner.same_as(self._outbox.spool.owner) and (spool := Spool.adopt(folder, owner)):
                 self._adopted_records += spool.appended
-                self._adopted.append(outbox := Outbox(spool, self._connection))
+                self._adopted.append(outbox := self._outbox_for(spool))
                 self._group.create_task(self._drain(outbox))
 
     async def _drain(self, outbox: Outbox) -> None:

@@ -1,7 +1,9 @@
 """From event to entry, and from entry to counters."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from decimal import Decimal
+from typing import NamedTuple
 
 import msgspec
 
@@ -10,11 +12,53 @@ from costbook.core.answers import BudgetState, Receipt, Receipts
 from costbook.core.config import Config
 from costbook.core.counters import Hold
 from costbook.core.decide import normalise
-from costbook.core.events import Entry, Event
+from costbook.core.events import CostSource, Entry, Event, Identity, Rejected
+from costbook.core.model_names import full_name
 from costbook.core.money import ZERO
 from costbook.core.price_book import set_price_command
 from costbook.core.routing import Place, Route
 from costbook.core.worksheet import Worksheet
+
+_CONFLICT = "an event with this tenant and id, but other content, is already recorded"
+
+
+class Known(NamedTuple):
+    """As much of a recorded event as a resend needs."""
+
+    tenant: str
+    id: str
+    digest: int | None
+    cost_usd: Decimal | None
+    cost_source: CostSource | None
+
+
+def sort_out(
+    items: Sequence[Event | Rejected],
+    known: dict[Identity, Known | Entry],
+    holds: Mapping[Identity, Hold],
+    config: Config,
+    now: datetime,
+) -> tuple[list[Receipt], list[Entry], list[Rejected]]:
+    """A receipt for each item, the new entries (also added to `known`), and what is kept aside."""
+    receipts, entries, rejected = [], [], []
+    for item in items:
+        if isinstance(item, Rejected):
+            rejected.append(item)
+            receipts.append(Receipt("quarantined", item.id, message=item.reason))
+            continue
+        identity, digest = (item.tenant, item.id), item.content_digest()
+        if (first := known.get(identity)) is None:
+            entry = known[identity] = entry_for(item, holds.get(identity), config, now)
+            entry.digest = digest
+            entries.append(entry)
+            receipts.append(receipt_for(entry))
+        elif first.digest == digest:
+            receipts.append(Receipt("duplicate", item.id, first.cost_usd, first.cost_source))
+        else:
+            body = msgspec.json.encode(item)
+            rejected.append(Rejected(_CONFLICT, body, item.tenant, item.id, conflict=True))
+            receipts.append(Receipt("conflict", item.id, message=_CONFLICT))
+    return receipts, entries, rejected
 
 
 def entry_for(event: Event, hold: Hold | None, config: Config, now: datetime) -> Entry:
@@ -24,7 +68,7 @@ def entry_for(event: Event, hold: Hold | None, config: Config, now: datetime) ->
     entry.queued_at = None
     entry.counted_at = hold.admitted_at if hold else min(occurred_at, now)
     entry.model = entry.model or entry.response_model
-    normalise(entry, config)
+    normalise(entry)
     if hold and hold.model and entry.model and entry.model.startswith(hold.model):
         # Reported under a dated name, perhaps: it must count where it was held.
         if entry.model != hold.model:
@@ -83,7 +127,7 @@ def count(
 def receipt_for(entry: Entry) -> Receipt:
     receipt = Receipt("recorded", entry.id, entry.cost_usd, entry.cost_source, entry.price_entry)
     if entry.model:
-        receipt.model = f"{entry.provider}:{entry.model}" if entry.provider else entry.model
+        receipt.model = full_name(entry.provider, entry.model)
     if entry.charges is None and entry.cost_source in ("unpriced", "estimate"):
         if entry.model and entry.cost_source == "unpriced" and not entry.input_tokens:
             receipt.message = f"the call to {entry.model} reported no usage, so it has no cost"

@@ -38,7 +38,7 @@ class Declared(msgspec.Struct):
     policy: Policy
 
 
-def read_budgets(data: bytes) -> Declared:
+def read_budgets(data: bytes, *, need_caps: bool = True) -> Declared:
     """Raises FaultsError, with every fault."""
     faults = Faults()
     top = read_fields(_parse(data), _TOP_FIELDS, (), faults)
@@ -55,7 +55,8 @@ def read_budgets(data: bytes) -> Declared:
         if len(faults) > known:
             excused.update([budget.scope] if budget else CAPPED_SCOPES)
     check_governing(declared.budgets.values(), faults)
-    check_caps(uncapped(declared.budgets.values(), declared.policy) - excused, faults)
+    if need_caps:
+        check_caps(uncapped(declared.budgets.values(), declared.policy) - excused, faults)
     faults.raise_any()
     return declared
 

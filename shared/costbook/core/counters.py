@@ -77,6 +77,11 @@ class Counter(msgspec.Struct, array_like=True, gc=False):
         self.spent_tokens += tokens
         self.spent_calls += calls
 
+    def grant(self, amounts: Amounts) -> None:
+        self.granted_usd += amounts.usd
+        self.granted_tokens += amounts.tokens
+        self.granted_calls += amounts.calls
+
     def carry(self, hold: "Hold", sign: int) -> None:
         """Put a hold on this counter (1) or take it off (-1)."""
         usd = (hold.usd or ZERO) * sign

@@ -9,11 +9,10 @@ from costbook.core.alerts import alert_blocked, alert_thresholds
 from costbook.core.answers import Approval, BudgetState, Decision, Notice
 from costbook.core.attributes import Attributes, category_of
 from costbook.core.budgets import NO_LIMITS, PER_EXECUTION
-from costbook.core.config import Config
 from costbook.core.counters import Amounts, Hold
 from costbook.core.events import Identity
+from costbook.core.model_names import full_name, identify
 from costbook.core.money import ZERO
-from costbook.core.price_book import set_price_command
 from costbook.core.requests import DEFAULT_OUTPUT_TOKENS, Admit, Check, Release, Renew
 from costbook.core.routing import Route
 from costbook.core.verdicts import Assessment, Obstacle, Verdict
@@ -30,10 +29,10 @@ _ALLOWED = Decision("allowed")
 _CLOSED = Decision("refused", "hold.closed", "this id has no hold, or its hold was closed")
 
 
-def normalise(call: Attributes, config: Config) -> None:
+def normalise(call: Attributes) -> None:
     """One spelling, so that a check and its event meet on the same counters."""
     if call.model:
-        call.provider, call.model = config.prices.identify(call.provider, call.model)
+        call.provider, call.model = identify(call.provider, call.model)
     if not call.category:
         call.category = category_of(call.caller)
 
@@ -155,7 +154,7 @@ def _admit(sheet: Worksheet, call: Admit, route: Route) -> Decision:
     # A service reports its own cost afterwards, which is enough for a soft budget.
     needs_price = assessment.remaining_usd is not None if call.model else assessment.hard_money
     if usd is None and needs_price and not assessment.refuses:
-        return _unpriced(call)
+        return _unpriced(sheet, call)
     if obstacle:
         decision = _obstructed(sheet, call, route, obstacle)
         decision.needed_usd, decision.remaining_usd = usd, _remaining(assessment)
@@ -243,11 +242,18 @@ def _unattributed(sheet: Worksheet, call: Attributes) -> Decision | None:
     return None
 
 
-def _unpriced(call: Admit) -> Decision:
+def _unpriced(sheet: Worksheet, call: Admit) -> Decision:
     if call.model:
+        command = sheet.config.prices.missing_price_command(
+            call.provider,
+            call.model,
+            service_tier=call.service_tier,
+            web_searches=call.web_searches,
+            at=sheet.now,
+        )
         message = (
-            f"no price is known for {call.provider + ':' if call.provider else ''}{call.model}, "
-            f"and a money budget applies; set one: {set_price_command(call.provider, call.model)}"
+            f"no price is known for this call to {full_name(call.provider, call.model)}, "
+            f"and a money budget applies; set one: {command}"
         )
     else:
         message = "a hard money budget applies, so this call must give its worst case as max_usd"

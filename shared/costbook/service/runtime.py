@@ -95,7 +95,7 @@ class Service:
     async def start(self) -> None:
         """Waits for the database, however long that takes."""
         self._ledger_id = await until_available(self._open_database)
-        self.cache.config.prices.identify(None, "gpt-4o")  # loads the catalogue, outside any lock
+        self.cache.config.prices.preload()  # now, rather than under a lock
         gc.collect()
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)  # a batch makes many short-lived objects, and no cycles

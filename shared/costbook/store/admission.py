@@ -42,7 +42,7 @@ async def _decide(
     config = cache.config
     for request in requests:
         if isinstance(request, Admit) or (type(request) is Check and request.model):
-            normalise(request, config)
+            normalise(request)
     while True:
         sheet = Worksheet(config, datetime.now(UTC))
         route, minute = config.router.route, sheet.minute

@@ -7,11 +7,11 @@ import msgspec
 
 from costbook.core import budget_values as values
 from costbook.core.answers import Approval, BudgetState, Decision
+from costbook.core.approvals import resolve
 from costbook.core.budgets import PER_EXECUTION
-from costbook.core.counters import Amounts
 from costbook.core.errors import CostbookError, InvalidInputError, NotFoundError
 from costbook.core.faults import quoted
-from costbook.core.money import ZERO, Amount, dollars
+from costbook.core.money import ZERO, Amount
 from costbook.core.periods import minute_of
 from costbook.core.requests import Approve
 from costbook.core.routing import Place, budget_place, stored_place
@@ -105,30 +105,17 @@ async def _decide(
     counter = sheet.change(place)
     notes = counter.noted()
     amount = None if given is None else grants.read_amount(state.measure, given)
-    standing = state.limit - getattr(counter, f"granted_{state.measure}")
-    default = max(standing, state.spent + state.unsettled + approval.needed - state.limit)
-    if end_user:
-        allowance = approval.self_approve_usd
-        if place.scope not in PER_EXECUTION and place.budget and state.measure == "usd":
-            allowance = max((place.budget.self_approve_usd or ZERO) - notes.self_approved_usd, ZERO)
-        if not allowance or (amount or ZERO) > allowance:
-            raise InvalidInputError(
-                f"{state.budget} lets an end user approve {dollars(allowance)} more; "
-                f"an operator can decide: costbook approvals approve {approval.id}"
-            )
-        default = min(default, allowance) or allowance
-    if not accept:
-        notes.rejected = {**(notes.rejected or {}), state.measure: state.limit}
+    allowance = approval.self_approve_usd if end_user else None
+    if end_user and place.scope not in PER_EXECUTION and place.budget and state.measure == "usd":
+        allowance = max((place.budget.self_approve_usd or ZERO) - notes.self_approved_usd, ZERO)
+    more = resolve(counter, approval, state, accept=accept, amount=amount, allowance=allowance)
+    if more is None:
         await grants.close_approval(change, counter, "rejected")
         change.audit("reject", (approval.id,), approval)
         change.announce(f"approval {approval.id} was rejected", place.tenant)
         sheets.save(change, sheet)
         return
-    amount = amount or grants.read_amount(state.measure, default)
-    if end_user:
-        notes.self_approved_usd += amount
     change.audit("approve", (approval.id,), approval)
-    more = Amounts()._replace(**{state.measure: amount})  # type: ignore[arg-type]
     await grants.add(change, sheet, place, state.budget, more, f"approval {approval.id}")
 
 

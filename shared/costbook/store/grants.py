@@ -122,9 +122,7 @@ async def add(
 ) -> None:
     """A grant also answers the counter's open approval."""
     counter = sheet.change(place)
-    counter.granted_usd += amounts.usd
-    counter.granted_tokens += amounts.tokens
-    counter.granted_calls += amounts.calls
+    counter.grant(amounts)
     await close_approval(change, counter, "approved", amounts)
     detail = {name: amount for name, amount in amounts._asdict().items() if amount}
     about = {"period": place.period.name, "execution": place.execution, "reason": reason}

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
-from decimal import Decimal
 from typing import NamedTuple
 
 import msgspec
 
 from costbook.core.answers import Receipt, Receipts
-from costbook.core.booking import count, entry_for, receipt_for, with_budgets
+from costbook.core.booking import Known, count, sort_out, with_budgets
 from costbook.core.counters import Hold
-from costbook.core.events import CostSource, Entry, Event, Identity, Rejected
+from costbook.core.events import Entry, Event, Identity, Rejected
 from costbook.core.periods import minute_of
 from costbook.core.routing import Route
 from costbook.core.worksheet import Worksheet
@@ -19,18 +18,7 @@ from costbook.store.config import ConfigCache
 from costbook.store.database import Database, Transaction
 from costbook.wire.codec import encode, encode_exact
 
-_CONFLICT = "an event with this tenant and id, but other content, is already recorded"
-
-
-class _Known(NamedTuple):
-    tenant: str
-    id: str
-    digest: int | None
-    cost_usd: Decimal | None
-    cost_source: CostSource | None
-
-
-_decode_found = msgspec.json.Decoder(tuple[int, list[_Known], list[Hold]]).decode
+_decode_found = msgspec.json.Decoder(tuple[int, list[Known], list[Hold]]).decode
 
 
 class Recorded(NamedTuple):
@@ -51,7 +39,6 @@ async def record(
     db: Database, cache: ConfigCache, items: Sequence[Event | Rejected], *, alerts: bool = True
 ) -> Recorded:
     """Book the new events, quarantine the bad ones, and commit. Safe to repeat."""
-    digests = [item.content_digest() if isinstance(item, Event) else 0 for item in items]
     asked = [(item.tenant, item.id) for item in items if isinstance(item, Event)]
     async with Transaction(db) as transaction:
         revision, found, found_holds = _decode_found(
@@ -59,25 +46,9 @@ async def record(
         )
         config = cache.config if cache.config.revision == revision else await cache.refresh(db)
         sheet = Worksheet(config, datetime.now(UTC))
-        known: dict[Identity, _Known | Entry] = {(row.tenant, row.id): row for row in found}
+        known: dict[Identity, Known | Entry] = {(row.tenant, row.id): row for row in found}
         holds = {(hold.tenant, hold.id): hold for hold in found_holds}
-        receipts: list[Receipt] = []
-        entries: list[Entry] = []
-        rejected: list[Rejected] = []
-        for item, digest in zip(items, digests, strict=True):
-            if isinstance(item, Rejected):
-                rejected.append(item)
-                receipts.append(Receipt("quarantined", item.id, message=item.reason))
-            elif (first := known.get(identity := (item.tenant, item.id))) is None:
-                entry = known[identity] = entry_for(item, holds.get(identity), config, sheet.now)
-                entry.digest = digest
-                entries.append(entry)
-                receipts.append(receipt_for(entry))
-            elif first.digest == digest:
-                receipts.append(Receipt("duplicate", item.id, first.cost_usd, first.cost_source))
-            else:
-                rejected.append(Rejected(_CONFLICT, encode(item), item.tenant, item.id, True))
-                receipts.append(Receipt("conflict", item.id, message=_CONFLICT))
+        receipts, entries, rejected = sort_out(items, known, holds, config, sheet.now)
         if rejected:
             transaction.queue("put_quarantine", encode(rejected))
         routes = iter(await append(transaction, sheet, entries, list(holds), alerts=alerts))

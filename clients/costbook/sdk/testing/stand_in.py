@@ -1,0 +1,195 @@
+"""Puts a ledger in memory behind every client of this process."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Self
+
+from costbook.core.answers import Approval, Decision, Line, Notice
+from costbook.core.booking import receipt_for
+from costbook.core.budget_file import read_budgets
+from costbook.core.budget_plan import Plan
+from costbook.core.config import Kind, Setting, SettingName, Stop
+from costbook.core.errors import CostbookError, UnavailableError
+from costbook.core.events import Entry
+from costbook.core.memory import MemoryLedger
+from costbook.core.money import ZERO, Amount, usd
+from costbook.core.price_file import read_prices
+from costbook.core.requests import HISTORY_PAGE, Approve, History
+from costbook.sdk import client
+from costbook.sdk.backend import Listener, OnNotice
+from costbook.sdk.report import line_of
+from costbook.wire.codec import read_events
+from costbook.wire.messages import read_request
+
+
+class StandIn:
+    """While it is entered, clients that start use it in place of NATS.
+
+    Records are booked before `record` returns. Set `available = False` to test an outage.
+    """
+
+    def __init__(self, budgets: str | None = None) -> None:
+        self.available = True
+        self._ledger = MemoryLedger()
+        self._lock = threading.RLock()
+        self._ahead = timedelta()
+        self._backends: list[_Backend] = []
+        if budgets is not None:
+            self.budgets(budgets)
+
+    @property
+    def events(self) -> list[Entry]:
+        """All that was booked, in order, with the columns of `finance.usage`."""
+        return list(self._ledger.entries)
+
+    @property
+    def total_usd(self) -> Decimal:
+        return sum((event.cost_usd or ZERO for event in self.events), ZERO)
+
+    @property
+    def approvals(self) -> list[Approval]:
+        """The pending ones."""
+        return [approval for _, approval in list(self._ledger.approvals.values())]
+
+    def budgets(self, text: str) -> None:
+        """Apply a budgets file. Here it need not cap every scope."""
+        declared = read_budgets(text.encode(), need_caps=False)
+        budgets: dict[SettingName, object] = {(n,): b for n, b in declared.budgets.items()}
+        self._replace(
+            {"policy": {(): declared.policy}, "budget": budgets, "key": dict(declared.keys)}
+        )
+
+    def prices(self, text: str) -> None:
+        """Apply a prices file."""
+        self._replace({"price": {(n,): entry for n, entry in read_prices(text.encode()).items()}})
+
+    def stop(self, *, tenant: str = "default", thread: str = "", execution: str = "") -> None:
+        """As `costbook stop` does."""
+        scope = "execution" if execution else "thread" if thread else "tenant"
+        name = scope, tenant, execution or thread or tenant
+        with self._working() as now:
+            self._ledger.configure([Setting("stop", name, Stop())], now)
+
+    def approve(self, approval: Approval, amount: Amount | None = None) -> None:
+        """As an operator would."""
+        more = None if amount is None else usd(amount)
+        with self._working() as now:
+            self._ledger.approve(approval.id, now, accept=True, amount=more, end_user=False)
+
+    def reject(self, approval: Approval) -> None:
+        with self._working() as now:
+            self._ledger.approve(approval.id, now, accept=False, amount=None, end_user=False)
+
+    def advance(self, time: timedelta) -> None:
+        """Move the ledger's clock on, into the next period for instance."""
+        with self._working():
+            self._ahead += time
+        with self._working() as now:
+            self._ledger.lapse(now)
+            self._ledger.configure([], now)
+
+    def __enter__(self) -> Self:
+        self._redirect = client.redirected(self._connect)
+        self._redirect.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._redirect.__exit__(None, None, None)
+
+    def _connect(self, on_notice: OnNotice) -> "_Backend":
+        self._backends.append(backend := _Backend(self, on_notice))
+        return backend
+
+    def _replace(self, wanted: dict[Kind, dict[SettingName, object]]) -> None:
+        with self._working() as now:
+            plan = Plan(self._ledger.config, now)
+            for kind, values in wanted.items():
+                for name in values.keys() | plan.config.of(kind).keys():
+                    plan.put(kind, name, values.get(name))
+            self._ledger.configure(plan.settings, now)
+
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[datetime]:
+        with self._lock:
+            yield datetime.now(UTC) + self._ahead
+            notices, self._ledger.notices = self._ledger.notices, []
+            for backend in self._backends:
+                backend.deliver(notices)
+
+    def _answer(self, data: bytes) -> Decision:
+        if not self.available:
+            raise UnavailableError("the stand-in is set to be unavailable")
+        request = read_request(data)
+        with self._working() as now:
+            if isinstance(request, Decision):
+                return request
+            if isinstance(request, History):
+                return Decision("allowed", lines=self._history(request))
+            if not isinstance(request, Approve):
+                return self._ledger.answer([request], now)[0]
+            try:
+                self._ledger.approve(
+                    request.id, now, accept=request.accept, amount=request.usd, end_user=True
+                )
+            except CostbookError as error:
+                return Decision("refused", error.code, str(error))
+            return Decision("allowed")
+
+    def _history(self, request: History) -> list[Line]:
+        lines = []
+        for seq, entry in enumerate(self._ledger.entries[request.after :], request.after + 1):
+            if entry.tenant == request.tenant and request.id in entry.lineage:
+                lines.append(line := line_of(entry, receipt_for(entry)))
+                line.seq = seq
+        return lines[:HISTORY_PAGE]
+
+    def _record(self, data: bytes, listener: Listener | None) -> None:
+        with self._working() as now:
+            items = read_events(data)
+            for item in items:
+                if queued_at := getattr(item, "queued_at", None):
+                    item.queued_at = queued_at + self._ahead  # type: ignore[union-attr]
+            receipts = self._ledger.record(items, now)
+        if listener:
+            listener(receipts.receipts[0], receipts.budgets)
+
+
+class _Backend:
+    resends = receipted_through = 0
+    stalled_seconds = 0.0
+
+    def __init__(self, stand_in: StandIn, on_notice: OnNotice) -> None:
+        self._stand_in, self._on_notice = stand_in, on_notice
+        self._loop = asyncio.get_running_loop()
+
+    def deliver(self, notices: list[Notice]) -> None:
+        with contextlib.suppress(RuntimeError):  # its loop has ended
+            for notice in notices:
+                self._loop.call_soon_threadsafe(self._on_notice, notice)
+
+    async def ask(self, request: bytes) -> Decision:
+        await asyncio.sleep(0)
+        return self._stand_in._answer(request)
+
+    def append(self, record: bytes, listener: Listener | None, detail: bool) -> int:
+        self._stand_in._record(record, listener)
+        return 0  # so nothing ever waits for it
+
+    def ensure_room(self) -> None:
+        pass
+
+    async def receipted(self, number: int) -> None:
+        pass
+
+    def backlog(self) -> str:
+        return ""
+
+    async def flush(self) -> None:
+        pass
+
+    async def close(self, timeout_seconds: float) -> int:
+        return 0
