@@ -47,9 +47,8 @@ class CatalogueEntry:
         # A reseller's standard rates are the maker's, but its other tiers are not known.
         self._variants = [] if resold else model.price_variants or []
         dated = model.prices if isinstance(model.prices, list) else []
-        self._constraints: list[Any] = [
-            item.constraint for item in (*dated, *self._variants) if item.constraint
-        ]
+        items: list[Any] = [*dated, *self._variants]
+        self._constraints: list[Any] = [item.constraint for item in items if item.constraint]
         self._prices: dict[tuple[bool, ...], Price | None] = {}
         self._minimum_audio_seconds = 10 if self.name.startswith("groq:whisper") else 0
         # Google's API bills a retired model at its successor's rates. Vertex does not.

@@ -159,7 +159,7 @@ class PriceLookup:
         if provider:
             yield None, model
             yield None, f"{provider}/{model}"
-        elif len(same := self._by_model.get(model, ())) == 1:
+        elif len(same := self._by_model.get(model, [])) == 1:
             yield same[0]
         elif "/" in model:
             prefix, _, rest = model.partition("/")
@@ -198,7 +198,7 @@ class PriceLookup:
         for change in entry.changes(moment.at):
             moment.narrow(change)
         price = entry.price(moment.at)
-        return price and Match("catalogue", entry.name, price, exact)
+        return Match("catalogue", entry.name, price, exact) if price else None
 
     def _find_listed(self, key: Name) -> tuple[CatalogueEntry, bool] | None:
         provider, model = key
