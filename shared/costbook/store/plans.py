@@ -29,6 +29,7 @@ _FEW_KEYS = 100
 class Applied(msgspec.Struct):
     differences: list[Difference]
     recounted: list[str]  # the budgets whose counters were made afresh from the log
+    spares_running: bool = False  # executions that have started keep their amounts
 
 
 async def sources(db: Database, *kinds: Kind) -> Sources:
@@ -67,7 +68,10 @@ async def carry_out(
         break
     else:
         raise UnavailableError("budgets kept changing meanwhile; try again")
-    return Applied(plan.differences, [budget.name for budget in recount.budgets])
+    touched = {name[0] for kind, name, _ in plan.settings if kind in ("budget", "key")}
+    before = (plan.config.budgets.get(name) for name in touched)
+    spares_running = any(budget and budget.scope in PER_EXECUTION for budget in before)
+    return Applied(plan.differences, [budget.name for budget in recount.budgets], spares_running)
 
 
 def _shapes(budgets: Sequence[Budget]) -> list[object]:
@@ -84,6 +88,7 @@ async def _write(change: Change, plan: Plan, recount: Recount, source: str) -> N
     if not plan.settings:
         return
     change.put(plan.settings, source)
+    await recount.write_ahead(change, plan.budgets.keys() - plan.config.budgets.keys())
     await change.call("lock_all")
     if all(setting.kind in ("price", "catalogue") for setting in plan.settings):
         return

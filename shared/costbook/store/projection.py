@@ -57,10 +57,14 @@ class Projection:
                 sql.SQL("date_bin({}::interval, counted_at, 'epoch')").format(f"{step} minutes"),
             ]
         )
+        starts = [budget.since for budget in self._budgets if budget.since]
+        recent: sql.Composable = sql.SQL("true")
+        if starts and len(starts) == len(self._budgets) and not self._executions:
+            recent = sql.SQL("counted_at >= {}").format(min(starts))
         query = sql.SQL(
             "select {0}, coalesce(sum(cost_usd), 0), sum(input_tokens + output_tokens),"
-            " sum(calls), max(seq) from costbook.entries where seq > {1} group by {0}"
-        ).format(groups, self._through)
+            " sum(calls), max(seq) from costbook.entries where seq > {1} and {2} group by {0}"
+        ).format(groups, self._through, recent)
         await db.execute("set local cursor_tuple_fraction = 1; set local work_mem = '64MB'")
         async with db.cursor("projection") as cursor:
             await cursor.execute(query)
@@ -164,11 +168,18 @@ class Recount:
     def __init__(self, budgets: Iterable[Budget]) -> None:
         self.budgets = list(budgets)
         self._projection = Projection(self.budgets, executions=False)
+        self._afresh = {budget.name for budget in self.budgets}
 
     async def start(self, db: Database) -> None:
         if self.budgets:
             async with db.transaction():
                 await self._projection.add_entries(db)
+
+    async def write_ahead(self, change: Change, new: set[str]) -> None:
+        """After `change.put`. Traffic knows nothing of `new` budgets, so this needs no lock."""
+        self._afresh -= new
+        places = self._projection.places.values()
+        await self._move(change, [place for place in places if place.budget_name in new])
 
     async def finish(self, change: Change, dropped: Iterable[str] = ()) -> None:
         """Call after `change.put`. Also clears the counters of the `dropped` budgets."""
@@ -179,7 +190,7 @@ class Recount:
             sql.SQL("update costbook.counters set {} where budget = any(%s)").format(
                 sql.SQL(", ").join(sql.SQL("{} = 0").format(sql.Identifier(f)) for f in PROJECTED)
             ),
-            ([budget.name for budget in self.budgets],),
+            (list(self._afresh),),
         )
         if self.budgets:
             await projection.add_entries(db)
@@ -187,12 +198,19 @@ class Recount:
         await db.execute(
             "delete from costbook.counters where budget = any(%s) or (budget = any(%s)"
             " and granted_usd + granted_tokens + granted_calls = 0 and notes is null)",
-            (list(dropped), [budget.name for budget in self.budgets]),
+            (list(dropped), list(self._afresh)),
         )
-        sheet = Worksheet(change.config, datetime.now(UTC))
-        await sheets.load(change, sheet, [tuple(projection.places.values())])
-        for id, due in projection.counters.items():
-            counter = sheet.change(projection.places[id])
-            for field in PROJECTED:
-                setattr(counter, field, getattr(due, field))
-        sheets.save(change, sheet)
+        await self._move(change, list(projection.places.values()))
+
+    async def _move(self, change: Change, places: list[Place]) -> None:
+        """Add what has been projected to the stored counters, and forget it."""
+        for start in range(0, len(places), _ROWS_AT_ONCE):
+            some = tuple(places[start : start + _ROWS_AT_ONCE])
+            sheet = Worksheet(change.config, datetime.now(UTC))
+            await sheets.load(change, sheet, [some])
+            for place in some:
+                counter, due = sheet.change(place), self._projection.counters.pop(place.id)
+                del self._projection.places[place.id]
+                for field in PROJECTED:
+                    setattr(counter, field, getattr(counter, field) + getattr(due, field))
+            sheets.save(change, sheet)
