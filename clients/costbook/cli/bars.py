@@ -38,9 +38,9 @@ def print_status(status: Status) -> None:
 
 
 def _budget_lines(budget: BudgetStatus, marks: str) -> Iterator[Text]:
-    about = f"  each {budget.scope}"
+    about = f"  by {budget.scope}"
     if budget.resets_at:
-        about += f", each {budget.period}; resets {when(budget.resets_at)}"
+        about += f", per {budget.period}; resets {when(budget.resets_at)}"
     if budget.action != "stop":
         about += f"; action {budget.action}"
     yield Text.assemble((shown(budget.name), "bold"), (shown(about), "dim"))

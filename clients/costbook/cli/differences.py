@@ -104,6 +104,8 @@ def print_applied(applied: "Applied", *, dry_run: bool = False) -> None:
         say(f"Would make {counted(changes, 'change')}; nothing was changed.")
     else:
         say(f"Made {counted(changes, 'change')}.")
+    if applied.spares_running:
+        say("Executions that have started keep their amounts; `budgets grant` adds to one.")
     if held := sum(
         each.action == "keep" and each.after is not None for each in applied.differences
     ):

@@ -101,9 +101,12 @@ class Router:
             route = self._routes[memo] = self._find(call, minute)
         return route
 
+    def governing(self, workflow: str | None) -> Budget | None:
+        return self._governing.get(workflow) or self._governing.get(None)
+
     def _find(self, call: Attributes, minute: int) -> Route:
         """The counters of the execution tree come first, from the root down."""
-        governing = self._governing.get(call.workflow) or self._governing.get(None)
+        governing = self.governing(call.workflow)
         lineage = call.lineage
         places = [
             own_place(call.tenant, execution, None if depth else governing)

@@ -8,7 +8,7 @@ from psycopg import sql
 from costbook.core.budgets import PER_TENANT, Budget
 from costbook.core.counters import Amounts
 from costbook.core.periods import FOREVER, minute_of, period_at
-from costbook.core.routing import Place, budget_place, counter_id, own_place
+from costbook.core.routing import Place, Router, budget_place, counter_id, own_place
 from costbook.store.database import Database
 
 RECENT = timedelta(hours=24)
@@ -82,26 +82,31 @@ async def places(
 
 
 async def recent_executions(
-    db: Database, now: datetime, tenant: str | None, id: str | None = None
+    db: Database, router: Router, now: datetime, tenant: str | None, id: str | None = None
 ) -> list[tuple[Place, Place]]:
     """The own counters of the latest executions, or of those with this id, and of their roots."""
     cursor = await db.execute(
         """
         with latest as (
-            select tenant, id, root from costbook.executions
+            select tenant, id, root, workflow from costbook.executions
             where tenant = coalesce(%(tenant)s, tenant) and (id = %(id)s
                 or %(id)s::text is null and parent is null and started_at > %(since)s)
             order by started_at desc limit %(most)s
         )
         select * from latest union all (
-            select child.tenant, child.id, child.root from latest join costbook.executions as child
+            select child.tenant, child.id, child.root, latest.workflow
+            from latest join costbook.executions as child
                 on child.root = latest.id and child.tenant = latest.tenant
             where child.parent is not null limit %(most)s
         )
         """,
         {"tenant": tenant, "id": id, "since": now - RECENT, "most": MOST_EXECUTIONS},
     )
-    return [(own_place(t, id), own_place(t, root)) for t, id, root in await cursor.fetchall()]
+    found = []
+    for within, execution, root_execution, workflow in await cursor.fetchall():
+        root = own_place(within, root_execution, router.governing(workflow))
+        found.append((root if execution == root.key else own_place(within, execution), root))
+    return found
 
 
 async def within_executions(
@@ -109,7 +114,7 @@ async def within_executions(
 ) -> list[Place]:
     """The counters that a caller budget, or a further execution budget, has in these."""
     if budget.scope == "execution":
-        roots = {root for _, root in executions}
+        roots = {root.id: root for _, root in executions}.values()
         return [budget_place(budget, root.tenant, root.key, 0, "", root.id) for root in roots]
     # The ids of one execution's counters start alike, so the primary key finds them.
     cursor = await db.execute(

@@ -100,17 +100,17 @@ async def _load(
     route: tuple[Place, ...] = ()
     if budget.scope in PER_EXECUTION:
         cursor = await change.db.execute(
-            "select root from costbook.executions where tenant = %s and id = %s",
+            "select root, workflow from costbook.executions where tenant = %s and id = %s",
             (tenant, execution or key),
         )
         if not (row := await cursor.fetchone()):
             message = f"tenant {quoted(tenant)} has no execution {quoted(execution or key)}"
             raise NotFoundError(message)
-        route = (own_place(tenant, row[0]),)
+        route = (own_place(tenant, row[0], change.config.router.governing(row[1])),)
     root = route[0].id if route else ""
     place = budget_place(budget, tenant, key, minute_of(at), execution or "", root)
-    if place.own:  # its rules are the ones pinned on it
-        place = own_place(tenant, key)
+    if place.own:  # whichever budget was named, its own rules are what a grant lifts
+        place = route[0] if place.id == root else own_place(tenant, key)
     if place.period.end and place.period.end <= change.now:
         raise InvalidInputError(f"on: the period with {on} has ended")
     await sheets.load(change, sheet, [(*route, place)])

@@ -110,12 +110,12 @@ async def budget_statuses(
     while True:
         sheet = Worksheet(await cache.refresh(db), datetime.now(UTC))
         budgets = _chosen(sheet.config, tenant, budget)
-        executions = []
+        router, executions = sheet.config.router, []
         if any(each.scope in PER_EXECUTION for each in budgets):
-            executions = await fullest.recent_executions(db, sheet.now, tenant)
+            executions = await fullest.recent_executions(db, router, sheet.now, tenant)
         owns = [own for own, _ in executions]
         if key is not None and any(each.scope == "execution" for each in budgets):
-            named = await fullest.recent_executions(db, sheet.now, tenant, key)
+            named = await fullest.recent_executions(db, router, sheet.now, tenant, key)
             executions, owns = executions + named, [own for own, _ in named if own.key == key]
         places = {
             each.name: await _places(db, each, sheet.now, executions, tenant, key, limit)
@@ -164,8 +164,8 @@ async def _places(
     limit: int,
 ) -> list[Place]:
     if budget.scope in PER_EXECUTION:
-        within = await fullest.within_executions(db, budget, list(dict.fromkeys(executions)))
-        return [place for place in within if key in (None, place.key)]
+        within = await fullest.within_executions(db, budget, executions)
+        return list({place.id: place for place in within if key in (None, place.key)}.values())
     keys = None if key is None else [key_reader(budget.scope)(key)]
     return await fullest.places(db, budget, now, tenant=tenant, keys=keys, limit=limit + 1)
 
