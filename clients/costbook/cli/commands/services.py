@@ -37,3 +37,13 @@ def migrate() -> None:
 
     migrate()
     typer.echo("The schema is up to date.")
+
+
+@app.command(rich_help_panel="Run")
+def asyncapi() -> None:
+    """Print the NATS messages as an AsyncAPI document, for workers in other languages."""
+    import json
+
+    from costbook.wire.asyncapi import document
+
+    typer.echo(json.dumps(document(), indent=1))
