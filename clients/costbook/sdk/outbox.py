@@ -28,7 +28,7 @@ _MESSAGE_RECORDS = 500
 _MESSAGE_BYTES = 150_000
 # Few messages at a time, so that records gather into larger ones. While the ledger is slow
 # or away, more follow at a steady pace: the stream is a safer place to wait than one host.
-_WINDOW = 4
+_WINDOW = 6
 _PACE_SECONDS = 0.05
 _MOST_MESSAGES = 128
 _GIVE_WAY_SECONDS = 0.004

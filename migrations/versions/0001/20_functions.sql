@@ -11,6 +11,11 @@ begin
         set_config('lock_timeout', '5s', true), pg_advisory_xact_lock(1131377524, which);
 end $$;
 
+create function costbook.lock_log() returns void language plpgsql as $$
+begin
+    perform costbook.lock(1, '3s');
+end $$;
+
 create function costbook.lock_counters() returns void language plpgsql as $$
 begin
     perform costbook.lock(2, '1500ms');
@@ -21,11 +26,10 @@ begin
     perform costbook.lock(1, '30s'), costbook.lock(2, '30s');
 end $$;
 
-create function costbook.lock_log_and_find(tenants json, ids json) returns text
+create function costbook.find(tenants json, ids json) returns text
 language plpgsql set enable_seqscan = off set plan_cache_mode = force_generic_plan set jit = off
 as $$
 begin
-    perform costbook.lock(1, '3s');
     return (
         select concat('[', (select revision from costbook.ledger),
             ',[', string_agg(known, ','), '],[', string_agg(hold, ','), ']]')

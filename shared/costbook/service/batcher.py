@@ -31,17 +31,17 @@ class Batcher(Generic[Item, Result]):
     def __init__(
         self,
         lane: str,
-        work: Callable[[list[Item]], Awaitable[Result]],
-        *,
+        *workers: Callable[[list[Item]], Awaitable[Result]],
         batch_size: int,
         most_waiting: int,
     ) -> None:
-        self._lane, self._work = lane, work
+        """Workers after the first start only for a backlog: small batches cost more."""
+        self._lane, self._idle, self._workers = lane, list(workers), len(workers)
         self._batch_size, self._most_waiting = batch_size, most_waiting
         self._sizes = _BATCH_SIZE.labels(lane)
         self._jobs: deque[_Job[Item, Result]] = deque()
         self._waiting = 0
-        self._worker: asyncio.Task[None] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
 
     def submit(
         self, items: Sequence[Item], deadline: float = float("inf")
@@ -53,12 +53,24 @@ class Batcher(Generic[Item, Result]):
             return done
         self._jobs.append(_Job(items, deadline, done))
         self._waiting += len(items)
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._drain())
+        if self._idle and (len(self._idle) == self._workers or self._backlog):
+            task = asyncio.create_task(self._employ(self._idle.pop()))
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
         return done
 
-    async def _drain(self) -> None:
-        while self._jobs:
+    @property
+    def _backlog(self) -> bool:
+        return self._waiting * 2 >= self._batch_size
+
+    async def _employ(self, work: Callable[[list[Item]], Awaitable[Result]]) -> None:
+        try:
+            await self._drain(work)
+        finally:
+            self._idle.append(work)
+
+    async def _drain(self, work: Callable[[list[Item]], Awaitable[Result]]) -> None:
+        while self._jobs and (len(self._idle) + 1 == self._workers or self._backlog):
             batch: list[Item] = []
             starts = []
             now = time.time()
@@ -76,7 +88,7 @@ class Batcher(Generic[Item, Result]):
                 continue
             self._sizes.observe(len(batch))
             try:
-                result = await self._work(batch)
+                result = await work(batch)
             except Exception as error:
                 for done, _ in starts:
                     if not done.cancelled():

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter as Tally
 from collections.abc import Sequence
+from functools import partial
 
 import psycopg
 from prometheus_client import Counter
@@ -28,8 +29,9 @@ _FAULTS_OF_DATA = ("22", "23", "54")
 class Recorder:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._link = Link(timeout_seconds=15)
-        self._batcher = Batcher("events", self._commit, batch_size=1500, most_waiting=50_000)
+        # Two, so that Python prepares one batch while Postgres writes another.
+        workers = (partial(self._commit, Link(timeout_seconds=15)) for _ in range(2))
+        self._batcher = Batcher("events", *workers, batch_size=1000, most_waiting=50_000)
         for status in ("recorded", "duplicate", "conflict", "quarantined"):
             _EVENTS.labels(status)
 
@@ -38,13 +40,13 @@ class Recorder:
         recorded, start = await self._batcher.submit(items)
         return recorded.receipts(start, start + len(items), brief=brief)
 
-    async def _commit(self, items: list[Event | Rejected]) -> Recorded:
+    async def _commit(self, link: Link, items: list[Event | Rejected]) -> Recorded:
         try:
-            recorded = await self._attempt(items)
+            recorded = await self._attempt(link, items)
         except Exception as error:
             _raise_unless_data_is_at_fault(error)
             log.error("a batch failed; trying its events one by one", exc_info=error)
-            recorded = await self._attempt([await self._alone(item) for item in items])
+            recorded = await self._attempt(link, [await self._alone(link, item) for item in items])
         publish = self._service.connection.publish
         if recorded.sheet.notices:
             await publish(subjects.WAKE, b"")
@@ -55,13 +57,13 @@ class Recorder:
         _UNPRICED.inc(sum(receipt.cost_source == "unpriced" for receipt in recorded.each))
         return recorded
 
-    async def _attempt(self, items: list[Event | Rejected]) -> Recorded:
-        return await self._link.run(lambda db: ledger_log.record(db, self._service.cache, items))
+    async def _attempt(self, link: Link, items: list[Event | Rejected]) -> Recorded:
+        return await link.run(lambda db: ledger_log.record(db, self._service.cache, items))
 
-    async def _alone(self, item: Event | Rejected) -> Event | Rejected:
+    async def _alone(self, link: Link, item: Event | Rejected) -> Event | Rejected:
         """The last guard: something that passed validation and still cannot be stored."""
         try:
-            await self._attempt([item])
+            await self._attempt(link, [item])
         except Exception as error:
             _raise_unless_data_is_at_fault(error)
             return Rejected(f"could not be stored: {explain(error)}", encode(item))

@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime
 from typing import NamedTuple
 
 import msgspec
+from psycopg.errors import UniqueViolation
 
 from costbook.core.answers import Receipt, Receipts
 from costbook.core.booking import Known, count, sort_out, with_budgets
@@ -19,6 +20,10 @@ from costbook.store.database import Database, Transaction
 from costbook.wire.codec import encode, encode_exact
 
 _decode_found = msgspec.json.Decoder(tuple[int, list[Known], list[Hold]]).decode
+
+
+class _OutdatedError(Exception):
+    """The settings changed before the log was locked."""
 
 
 class Recorded(NamedTuple):
@@ -39,16 +44,35 @@ async def record(
     db: Database, cache: ConfigCache, items: Sequence[Event | Rejected], *, alerts: bool = True
 ) -> Recorded:
     """Book the new events, quarantine the bad ones, and commit. Safe to repeat."""
+    try:
+        return await _record(db, cache, items, alerts=alerts, lock_first=False)
+    except (UniqueViolation, _OutdatedError):
+        return await _record(db, cache, items, alerts=alerts, lock_first=True)
+
+
+async def _record(
+    db: Database,
+    cache: ConfigCache,
+    items: Sequence[Event | Rejected],
+    *,
+    alerts: bool,
+    lock_first: bool,
+) -> Recorded:
+    """Without `lock_first`, a batch is prepared while another is written, and may prove stale."""
     asked = [(item.tenant, item.id) for item in items if isinstance(item, Event)]
     async with Transaction(db) as transaction:
+        if lock_first:
+            transaction.queue("lock_log")
         revision, found, found_holds = _decode_found(
-            await transaction.call("lock_log_and_find", *sheets.columns(asked))
+            await transaction.call("find", *sheets.columns(asked))
         )
         config = cache.config if cache.config.revision == revision else await cache.refresh(db)
         sheet = Worksheet(config, datetime.now(UTC))
         known: dict[Identity, Known | Entry] = {(row.tenant, row.id): row for row in found}
         holds = {(hold.tenant, hold.id): hold for hold in found_holds}
         receipts, entries, rejected = sort_out(items, known, holds, config, sheet.now)
+        if entries or rejected:
+            transaction.queue("lock_log")
         if rejected:
             transaction.queue("put_quarantine", encode(rejected))
         routes = iter(await append(transaction, sheet, entries, list(holds), alerts=alerts))
@@ -79,8 +103,8 @@ async def append(
     # Rows first, so that checks wait only while the counters are written.
     transaction.queue("put_entries", encode_exact(entries))
     transaction.queue("lock_counters")
-    current = await sheets.load(transaction, sheet, routes, holds)
-    assert current, "settings cannot change while the log is locked"
+    if not await sheets.load(transaction, sheet, routes, holds):
+        raise _OutdatedError
     count(sheet, entries, routes, alerts=alerts)
     sheets.save(transaction, sheet)
     return routes
