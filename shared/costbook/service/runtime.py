@@ -44,6 +44,10 @@ class Service:
         self._loops: list[asyncio.Task[None]] = []
         self._jobs: set[asyncio.Task[None]] = set()
 
+    async def listen(self, host: str, port: int) -> None:
+        """Called once, before the database has answered."""
+        probes.serve(self.problems, host, port)
+
     async def subscribe(self, nats: Nats) -> None:
         """Called on each new connection."""
 
@@ -159,7 +163,7 @@ def serve(kind: type[Service], host: str, port: int | None) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         if port is not None:
-            probes.serve(service.problems, host, port)
+            await service.listen(host, port)
         async with asyncio.TaskGroup() as group:
             starting = group.create_task(service.start())
             await stop.wait()

@@ -21,7 +21,7 @@ class AuditRecord(msgspec.Struct):
 # Where each kind of record names its tenant.
 _TENANT = """case
     when action = 'clear hold' then subject[1]
-    when action in ('approve', 'reject') then after ->> 'tenant'
+    when action in ('approve', 'reject', 'create token', 'revoke token') then after ->> 'tenant'
     when action in ('set key', 'delete key') and subject[1] in (
         select name[1] from costbook.settings where kind = 'budget' and value ->> 'scope' = 'tenant'
     ) then subject[3]
