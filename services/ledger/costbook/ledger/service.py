@@ -16,6 +16,8 @@ from costbook.core.events import Event, Rejected
 from costbook.ledger import stream
 from costbook.service.recorder import Recorder
 from costbook.service.runtime import RETRY_SECONDS, Service, log_failure
+from costbook.store import summaries
+from costbook.store.database import Link
 from costbook.wire import subjects
 from costbook.wire.codec import MAX_MESSAGE_BYTES, encode, read_events
 
@@ -33,6 +35,7 @@ class Ledger(Service):
     def __init__(self) -> None:
         super().__init__()
         self._recorder = Recorder(self)
+        self._fold_link = Link(timeout_seconds=60)
         self._puller: stream.Puller | None = None
         self._consuming = False
         self._uncommitted = 0
@@ -42,6 +45,7 @@ class Ledger(Service):
     def start_loops(self) -> None:
         self.every(0, self._pull)
         self.every(5, self._measure_lag)
+        self.every(3, self._fold)
 
     async def subscribe(self, nats: Nats) -> None:
         self._consuming = False
@@ -73,6 +77,10 @@ class Ledger(Service):
             raise UnavailableError(f"the stream is unavailable: {error}") from None
         if not self._consuming:
             await asyncio.sleep(0.05)
+
+    async def _fold(self) -> None:
+        while await self._fold_link.run(summaries.fold):
+            pass
 
     async def _measure_lag(self) -> None:
         if self._consuming and (nats := self.connection.nats):

@@ -1,0 +1,57 @@
+"""Which entries a report, an export or a repricing is about."""
+
+from collections.abc import Mapping
+from datetime import date, datetime
+from typing import NamedTuple
+
+from psycopg import sql
+
+from costbook.core import budget_values
+from costbook.core.attributes import TAG_PREFIX
+
+_BOOKING = ("kind", "cost_source")
+
+
+class Selection(NamedTuple):
+    """`since` and `until` (which is outside) bound counted_at; `month` is the booked month.
+
+    `where` maps attributes or `tag:NAME` to values. An empty value matches an absent one.
+    """
+
+    since: datetime | None = None
+    until: datetime | None = None
+    month: date | None = None
+    where: Mapping[str, str] = {}
+
+    def condition(self, at: str = "counted_at") -> sql.Composable:
+        terms: list[sql.Composable] = [sql.SQL("true")]
+        if self.since:
+            terms.append(sql.SQL("{} >= {}").format(sql.Identifier(at), self.since))
+        if self.until:
+            terms.append(sql.SQL("{} < {}").format(sql.Identifier(at), self.until))
+        if self.month:
+            terms.append(sql.SQL("booked_month = {}").format(self.month.replace(day=1)))
+        for name, value in self.where.items():
+            if value:
+                wanted = budget_values.name(value, longest=1024)
+                terms.append(sql.SQL("{} = {}").format(value_of(name), wanted))
+            else:
+                terms.append(sql.SQL("coalesce({}, '') = ''").format(value_of(name)))
+        return sql.SQL(" and ").join(terms)
+
+
+def attribute(name: str) -> str:
+    """Its one spelling. Raises InvalidInputError if there is no such thing."""
+    return name if name in _BOOKING else budget_values.attribute(name)
+
+
+def column_of(name: str) -> str:
+    name = attribute(name)
+    return "tags" if name.startswith(TAG_PREFIX) else name
+
+
+def value_of(name: str) -> sql.Composable:
+    name = attribute(name)
+    if name.startswith(TAG_PREFIX):
+        return sql.SQL("(tags ->> {})").format(name.removeprefix(TAG_PREFIX))
+    return sql.Identifier(name)
