@@ -63,7 +63,8 @@ create table costbook.entries (
     units jsonb,
     price_entry text collate "C",
     charges json,  -- kind: [count, rate, cost]
-    corrects text collate "C",
+    corrects text collate "C",  -- the id of an event; empty on a credit
+    corrects_tenant text collate "C",  -- the tenant that it was recorded under
     reason text,
     author text,
     constraint cost_is_money check (cost_usd < 'infinity' and (cost_usd >= 0 or kind <> 'usage')),
@@ -73,7 +74,7 @@ create unique index entries_identity on costbook.entries (tenant, id) where kind
 create index on costbook.entries (root_execution) where root_execution is not null;
 create index on costbook.entries (thread) where thread is not null;
 create index on costbook.entries (recorded_at) where cost_source in ('unpriced', 'estimate');
-create index on costbook.entries (tenant, corrects) where corrects is not null;
+create index on costbook.entries (corrects) where corrects is not null;
 create index on costbook.entries using brin (counted_at timestamptz_minmax_multi_ops)
     with (autosummarize = on);
 create trigger append_only before update or delete or truncate on costbook.entries

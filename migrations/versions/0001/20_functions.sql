@@ -82,7 +82,7 @@ begin
         duration_ms, booked_month, calls, cleanup, kind, tenant, id, cost_usd, cost_source, app,
         provider, model, service, "user", agent, workflow, thread, execution, root_execution,
         ancestors, caller, category, phase, tags, trace_id, span_id, response_id, response_model,
-        service_tier, units, price_entry, charges, corrects, reason, author
+        service_tier, units, price_entry, charges, corrects, corrects_tenant, reason, author
     )
     select occurred_at, counted_at, moment, digest,
         coalesce(input_tokens, 0), coalesce(output_tokens, 0), coalesce(cache_read_tokens, 0),
@@ -94,7 +94,7 @@ begin
         cost_usd, cost_source, coalesce(app, 'default'), provider, model, service, "user", agent,
         workflow, thread, execution, coalesce(ancestors[1], execution), ancestors, caller,
         category, phase, tags, trace_id, span_id, response_id, response_model, service_tier,
-        units, price_entry, charges, corrects, reason, author
+        units, price_entry, charges, corrects, corrects_tenant, reason, author
     from json_populate_recordset(null::costbook.entries, rows);
 end $$;
 

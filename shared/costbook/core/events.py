@@ -83,6 +83,7 @@ class Entry(Event):
     charges: dict[str, tuple[int, Decimal, Decimal]] | None = None
     digest: int | None = None
     corrects: str | None = None
+    corrects_tenant: str | None = None
     reason: str | None = None
     author: str | None = None
 

@@ -98,7 +98,7 @@ async def append(
         minute = minute_of(entry.counted_at)
         if minute not in months:
             months[minute] = config.booked_month(entry.counted_at, sheet.now)
-        entry.booked_month = months[minute]
+        entry.booked_month = entry.booked_month or months[minute]  # an import may bring its own
         routes.append(config.router.route(entry, minute))
     # Rows first, so that checks wait only while the counters are written.
     transaction.queue("put_entries", encode_exact(entries))

@@ -1,0 +1,1 @@
+"""What finance does with the log: export, import, correct, close and reconcile."""
