@@ -17,6 +17,7 @@ from costbook.core.events import Event
 from costbook.core.requests import DEFAULT_OUTPUT_TOKENS, Admit, Renew
 from costbook.core.usage import StreamUsage, Usage, UsageError
 from costbook.sdk import context
+from costbook.sdk.enclosure import enclosed
 from costbook.sdk.errors import CostbookWarning, error_for
 from costbook.sdk.fields import EventFields, merged, new_id, with_usage
 from costbook.wire.codec import build, encode
@@ -39,7 +40,7 @@ class Call:
         self.decision: Decision | None = None
         self._scope, self._engine = scope, scope.engine
         self._patience = scope.patience.taking(given)
-        fields = merged(context.inherited(scope.fields), given)
+        fields = enclosed(merged(context.inherited(scope.fields), given))
         self._cleanup = fields.pop("cleanup", False)
         self._fields = {name: value for name, value in fields.items() if name in _ATTRIBUTES}
         fields["id"], fields["lease_seconds"] = self.id, self._engine.lease_seconds
@@ -169,8 +170,8 @@ class Call:
         finally:
             self._leave(error)
 
-    def question(self) -> bytes:
-        return encode(Renew(self.id, self.attributes.tenant, self._engine.lease_seconds))
+    def question(self, lease_seconds: float) -> bytes:
+        return encode(Renew(self.id, self.attributes.tenant, lease_seconds))
 
     def abort(self, decision: Decision) -> None:
         with self._lock:

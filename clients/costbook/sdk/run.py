@@ -19,6 +19,8 @@ from costbook.core.events import Event
 from costbook.core.money import Amount, usd
 from costbook.core.requests import HISTORY_PAGE, Check, History
 from costbook.sdk import context
+from costbook.sdk.backend import Listener
+from costbook.sdk.enclosure import enclosed
 from costbook.sdk.engine import Engine
 from costbook.sdk.errors import CostbookWarning, LimitExceededError
 from costbook.sdk.fields import Who, merged, new_id
@@ -58,7 +60,7 @@ class BaseRun(Scope):
         self._limits = {name: given.pop(name) for name in LIMITS if name in given}
         if self._limits.get("max_usd") is not None:
             self._limits["max_usd"] = usd(self._limits["max_usd"], "max_usd")
-        self.fields = merged(outer | {"execution": new_id()}, given)
+        self.fields = enclosed(merged(outer | {"execution": new_id()}, given))
         if "ancestors" in outer and self.fields.get("tenant") != outer.get("tenant"):
             raise InvalidInputError("tenant: a child belongs to its parent's tenant")
         self.attributes, self._start = build(
@@ -109,7 +111,7 @@ class BaseRun(Scope):
         if self._left(error):
             self.engine.block(self._finish())
 
-    def question(self) -> bytes:
+    def question(self, lease_seconds: float) -> bytes:
         return encode(replace(self.attributes, start=None, detail=False, quiet=True))
 
     def allowed(self) -> None:
@@ -134,7 +136,7 @@ class BaseRun(Scope):
 
     async def require(self) -> Decision:
         """`check`, for the engine's loop."""
-        fields = context.inherited(self.fields)
+        fields = enclosed(context.inherited(self.fields))
         if fields.get("cleanup"):
             return Decision("allowed")
         try:
@@ -200,6 +202,11 @@ class BaseRun(Scope):
         while run is not None:
             yield run
             run = run.parent
+
+    def expecting(self, event: Event) -> list[Listener]:
+        for run in self._lineage():
+            run._tally.expect()
+        return [partial(self._receipted, event)]
 
     def _keep(self, event: Event, data: bytes, covered: bool) -> None:
         runs = list(self._lineage())

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from typing import Protocol
+from weakref import WeakKeyDictionary
 
 from costbook.core.answers import Decision, Notice
 from costbook.core.attributes import Attributes
@@ -21,7 +22,7 @@ class Watched(Protocol):
     @property
     def attributes(self) -> Attributes: ...
 
-    def question(self) -> bytes:
+    def question(self, lease_seconds: float) -> bytes:
         """The request whose answer says whether to stop: a renewal, or a quiet check."""
 
     def abort(self, decision: Decision) -> None: ...
@@ -36,8 +37,10 @@ class Watch:
         self.alarms = 0  # how often there was reason to ask
         self.calls: dict[Watched, float] = {}  # when each lease was last renewed
         self.runs: set[Watched] = set()
-        self._ask, self._renew_seconds = ask, lease_seconds / 3
+        self._ask, self._lease_seconds = ask, lease_seconds
+        self._renew_seconds = lease_seconds / 3
         self._due: dict[Watched, None] = {}
+        self._asked_in: WeakKeyDictionary[Watched, float] = WeakKeyDictionary()  # the latest round
         self._wake = asyncio.Event()
 
     def confirm(self, watched: Watched) -> None:
@@ -74,17 +77,23 @@ class Watch:
     async def _confirm(self, due: list[Watched]) -> None:
         now, asked, failed = time.monotonic(), [], []
         for watched in due:
-            if watched in self.calls:
-                self.calls[watched] = now
-            elif watched not in self.runs:
+            renewed_at = self.calls.get(watched)
+            if renewed_at is None and watched not in self.runs:
                 continue
+            self._asked_in[watched] = now
+            # Only asking needs no lock and no write, so an abort comes sooner.
+            renew = renewed_at is not None and now - renewed_at >= self._renew_seconds
             try:
-                asked.append((watched, self._ask(watched.question())))
+                question = watched.question(self._lease_seconds if renew else 0)
+                asked.append((watched, renew, self._ask(question)))
             except CostbookError:
                 failed.append(watched)
-        for watched, answer in asked:
+        for watched, renew, answer in asked:
             try:
-                if (decision := await answer).aborts:
+                decision = await answer
+                if renew and watched in self.calls:
+                    self.calls[watched] = now
+                if decision.aborts:
                     watched.abort(decision)
             except CostbookError:
                 failed.append(watched)
@@ -93,7 +102,8 @@ class Watch:
         if failed:
             await asyncio.sleep(_RETRY_SECONDS)
             for watched in failed:
-                self.confirm(watched)
+                if self._asked_in[watched] == now:  # or retries would multiply in an outage
+                    self.confirm(watched)
 
 
 def _may_abort(notice: Notice) -> bool:

@@ -184,11 +184,12 @@ def _renew(sheet: Worksheet, renew: Renew) -> Decision:
     identity = renew.tenant, renew.id
     if identity not in sheet.holds:
         return _CLOSED
-    if sheet.holds[identity].unsettled:  # its worker is alive after all
+    if renew.lease_seconds and sheet.holds[identity].unsettled:  # its worker is alive after all
         sheet.alter_hold(identity, unsettled=False)
     hold = sheet.holds[identity]
-    hold.lease_until = max(hold.lease_until, sheet.now + timedelta(seconds=renew.lease_seconds))
-    sheet.changed_holds.add(identity)
+    if renew.lease_seconds:
+        hold.lease_until = max(hold.lease_until, sheet.now + timedelta(seconds=renew.lease_seconds))
+        sheet.changed_holds.add(identity)
     if (stopped := _stopped(sheet, hold)) is not None:
         return stopped
     route = sheet.route_of(hold)

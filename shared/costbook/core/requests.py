@@ -74,9 +74,9 @@ class _Request(msgspec.Struct, tag_field="op", omit_defaults=True, forbid_unknow
 
 
 class Renew(_Request, tag="renew"):
-    """Extends a hold's lease. A refusal means that the call must stop."""
+    """Extends a hold's lease, or with 0 only asks. A refusal that `aborts` stops the call."""
 
-    lease_seconds: LeaseSeconds = DEFAULT_LEASE_SECONDS
+    lease_seconds: Annotated[float, Meta(ge=0, le=86_400)] = DEFAULT_LEASE_SECONDS
 
 
 class Release(_Request, tag="release"):

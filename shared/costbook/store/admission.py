@@ -17,7 +17,9 @@ Batched = Check | Admit | Renew | Release
 
 def only_reads(request: object) -> bool:
     """Most likely, that is: a check that opens an approval or sends a notice writes too."""
-    return type(request) is Check and request.start is None
+    if type(request) is Check:
+        return request.start is None
+    return type(request) is Renew and not request.lease_seconds
 
 
 async def answer(
