@@ -20,6 +20,7 @@ from costbook.core.money import Amount
 from costbook.core.requests import DEFAULT_LEASE_SECONDS, Check
 from costbook.sdk import context
 from costbook.sdk.backend import Backend, OnNotice
+from costbook.sdk.enclosure import enclosed
 from costbook.sdk.engine import Engine
 from costbook.sdk.errors import error_for
 from costbook.sdk.fields import CheckFields, merged
@@ -108,7 +109,7 @@ class BaseClient(Scope):
     async def _check(self, given: dict[str, Any]) -> Decision:
         scope = self._scope_for(given)
         patience = scope.patience.taking(given)
-        fields = merged(context.inherited(scope.fields), given)
+        fields = enclosed(merged(context.inherited(scope.fields), given))
         if fields.pop("cleanup", False):
             return Decision("allowed")
         decision = await self.engine.check(*build(Check, fields), patience)

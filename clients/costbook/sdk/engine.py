@@ -44,6 +44,7 @@ class Engine:
         self._warned: Notice | None = None
         self._changed = asyncio.Event()
         self._releases: set[asyncio.Task[None]] = set()
+        self.unfinished: set[Callable[[], object]] = set()  # each ends a stream that is left open
         self._watching = asyncio.create_task(self.watch.run())
 
     @property
@@ -163,6 +164,8 @@ class Engine:
     async def close(self, timeout_seconds: float) -> int:
         deadline = time.monotonic() + timeout_seconds
         try:
+            for end in tuple(self.unfinished):
+                end()
             await self._released(timeout_seconds / 2)
         finally:
             for task in (self._watching, *self._releases):

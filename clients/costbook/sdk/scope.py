@@ -12,7 +12,9 @@ from costbook.core.money import Amount, usd
 from costbook.core.requests import Approve
 from costbook.core.usage import Usage, UsageError
 from costbook.sdk import context
+from costbook.sdk.backend import Listener
 from costbook.sdk.call import Call
+from costbook.sdk.enclosure import enclosed
 from costbook.sdk.engine import Engine
 from costbook.sdk.errors import CostbookWarning, error_for
 from costbook.sdk.fields import CallFields, EventFields, merged, new_id, with_usage
@@ -54,7 +56,7 @@ class Scope:
         if "id" not in fields:
             fields["id"] = new_id()
         fields["queued_at"] = datetime.now(UTC)
-        event, data = build(Event, fields)
+        event, data = build(Event, enclosed(fields))
         self._keep(event, data, covers is not None and covers(event))
         return event.id
 
@@ -69,6 +71,10 @@ class Scope:
 
     def _scope_for(self, given: Any) -> "Scope":
         return self
+
+    def expecting(self, event: Event) -> list[Listener]:
+        """Who wants the receipt of an event that is booked through another scope."""
+        return []
 
     def _keep(self, event: Event, data: bytes, covered: bool) -> None:
         self.engine.record(event, data, covered=covered)

@@ -1,0 +1,51 @@
+"""Under `costbook run`, all that a process does belongs to the one execution that has the cap."""
+
+import os
+import warnings
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from costbook.core.errors import InvalidInputError
+from costbook.sdk.errors import CostbookWarning
+
+VARIABLE = "COSTBOOK_RUN"
+
+
+def enclosed(fields: dict[str, Any]) -> dict[str, Any]:
+    """These attributes, moved beneath the enclosing execution if there is one."""
+    if not (text := os.environ.get(VARIABLE)):
+        return fields
+    outer, lineage = _read(text)
+    fields = outer | {"ancestors": ()} | fields
+    fields["execution"] = fields["execution"] or outer["execution"]
+    tenant = outer.get("tenant", "default")
+    # An execution is counted within its tenant, so another tenant would be outside the cap.
+    if (asked := fields.get("tenant", tenant)) != tenant:
+        _warn(asked, tenant)
+        fields |= {"tenant": tenant, "tags": {**fields.get("tags", {}), "tenant": asked}}
+    if fields["execution"] == outer["execution"]:
+        fields["ancestors"] = lineage[:-1]
+    elif outer["execution"] not in fields["ancestors"]:
+        fields["ancestors"] = (*lineage, *fields["ancestors"])
+    return fields
+
+
+@lru_cache(maxsize=1)
+def _read(text: str) -> tuple[dict[str, Any], tuple[str, ...]]:
+    try:
+        outer = msgspec.json.decode(text, type=dict[str, Any])
+        return outer, (*outer.get("ancestors", ()), outer["execution"])
+    except (ValueError, KeyError):
+        raise InvalidInputError(f"{VARIABLE} is for `costbook run` to set") from None
+
+
+@lru_cache(maxsize=256)
+def _warn(asked: str, tenant: str) -> None:
+    warnings.warn(
+        f"`costbook run` books everything to one tenant, {tenant!r}, so {asked!r} is kept only as "
+        "the tag `tenant`; choose the tenant with --tenant",
+        CostbookWarning,
+        stacklevel=4,
+    )
