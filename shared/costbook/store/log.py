@@ -59,18 +59,11 @@ async def _record(
     lock_first: bool,
 ) -> Recorded:
     """Without `lock_first`, a batch is prepared while another is written, and may prove stale."""
-    asked = [(item.tenant, item.id) for item in items if isinstance(item, Event)]
     async with Transaction(db) as transaction:
         if lock_first:
             transaction.queue("lock_log")
-        revision, found, found_holds = _decode_found(
-            await transaction.call("find", *sheets.columns(asked))
-        )
-        config = cache.config if cache.config.revision == revision else await cache.refresh(db)
-        sheet = Worksheet(config, datetime.now(UTC))
-        known: dict[Identity, Known | Entry] = {(row.tenant, row.id): row for row in found}
-        holds = {(hold.tenant, hold.id): hold for hold in found_holds}
-        receipts, entries, rejected = sort_out(items, known, holds, config, sheet.now)
+        sheet, known, holds = await find(transaction, cache, items)
+        receipts, entries, rejected = sort_out(items, known, holds, sheet.config, sheet.now)
         if entries or rejected:
             transaction.queue("lock_log")
         if rejected:
@@ -78,6 +71,22 @@ async def _record(
         routes = iter(await append(transaction, sheet, entries, list(holds), alerts=alerts))
     by_item = [next(routes) if receipt.status == "recorded" else () for receipt in receipts]
     return Recorded(receipts, by_item, sheet)
+
+
+async def find(
+    transaction: Transaction, cache: ConfigCache, items: Sequence[Event | Rejected]
+) -> tuple[Worksheet, dict[Identity, Known | Entry], dict[Identity, Hold]]:
+    """A fresh sheet, those of the events that are recorded already, and their holds."""
+    asked = [(item.tenant, item.id) for item in items if isinstance(item, Event)]
+    found = await transaction.call("find", *sheets.columns(asked))
+    revision, known, holds = _decode_found(found)
+    current = cache.config.revision == revision
+    config = cache.config if current else await cache.refresh(transaction.db)
+    return (
+        Worksheet(config, datetime.now(UTC)),
+        {(row.tenant, row.id): row for row in known},
+        {(hold.tenant, hold.id): hold for hold in holds},
+    )
 
 
 async def append(
