@@ -1,0 +1,94 @@
+"""What a token may be told about counters. A shared one would give away other tenants' spend."""
+
+from typing import get_args
+
+from msgspec.structs import replace
+
+from costbook.core.answers import BudgetState, Decision, Notice, Receipts
+from costbook.core.budgets import REFUSING
+from costbook.core.config import Config
+from costbook.core.standing import REFUSING_CONDITIONS, Condition
+from costbook.store.activity import Summary
+from costbook.store.budgets import concerns
+from costbook.store.tokens import Token
+
+_SHARED = "a budget that this tenant shares with others has no room for this"
+
+
+class Sight:
+    def __init__(self, token: Token, config: Config) -> None:
+        self._tenant, self._thread, self._config = token.tenant, token.thread, config
+
+    def sees(self, state: BudgetState) -> bool:
+        """Leaving aside that a thread's token sees less still."""
+        if self._tenant is None or state.tenant:
+            return self._tenant in (None, state.tenant)
+        budget = self._config.budgets.get(state.budget)
+        return budget is not None and concerns(budget, self._tenant)
+
+    def receipts(self, receipts: Receipts) -> Receipts:
+        if self._tenant is None:
+            return receipts
+        kept = [place for place, state in enumerate(receipts.budgets) if self.sees(state)]
+        moved = {old: new for new, old in enumerate(kept)}
+        for receipt in receipts.receipts:
+            if receipt.budgets:
+                receipt.budgets = [moved[old] for old in receipt.budgets if old in moved]
+        return Receipts(receipts.receipts, [receipts.budgets[place] for place in kept])
+
+    def decision(self, decision: Decision) -> Decision:
+        """What remains may be a shared budget's, so it is told only from the states given."""
+        if self._tenant is None:
+            return decision
+        states = decision.budgets and list(filter(self.sees, decision.budgets))
+        rooms = (s.remaining for s in states or () if s.measure == "usd" and s.action in REFUSING)
+        told = replace(decision, budgets=states, remaining_usd=min(rooms, default=None))
+        if told.binding and not self.sees(told.binding):
+            told.binding = told.approval = told.fits_output_tokens = None
+            told.message = _SHARED
+        return told
+
+    def summary(self, summary: Summary) -> Summary:
+        """An unseen budget shows only in the condition, and only once it refuses calls."""
+        told = replace(summary, budgets=[], approvals=[])
+        conditions = {"stopped" if summary.stop else "ok"}
+        for meter in summary.budgets:
+            if self._sees_in(summary, meter.state):
+                told.budgets.append(meter)
+                conditions.add(meter.condition)
+            elif meter.condition in REFUSING_CONDITIONS and meter.state.action in REFUSING:
+                conditions.add(meter.condition)
+        told.approvals = [a for a in summary.approvals if self._sees_in(summary, a.state)]
+        told.condition = min(conditions, key=get_args(Condition).index)
+        if self._thread is not None and summary.stop:  # the reason was written for colleagues
+            told.stop = replace(summary.stop, reason="")
+        return told
+
+    def hears(self, notice: Notice, summary: Summary) -> bool:
+        """Whether a notice is about the summary's subject, and for this token's ears."""
+        state, approval = notice.state, notice.approval
+        if approval and approval.state.scope == "execution" and summary.scope == "thread":
+            # The execution may have been paused before it was ever seen.
+            return (approval.tenant, approval.thread) == (summary.tenant, summary.key)
+        if state is None or not self._sees_in(summary, state):
+            return False
+        if summary.scope == "tenant" and state.tenant:
+            return state.tenant == summary.tenant
+        if state.scope == "execution" and state.tenant == summary.tenant:
+            return state.key in _executions(summary)
+        counter = state.budget, state.tenant, state.key
+        return any(
+            (m.state.budget, m.state.tenant, m.state.key) == counter for m in summary.budgets
+        )
+
+    def _sees_in(self, summary: Summary, state: BudgetState) -> bool:
+        if self._thread is None or not self.sees(state):
+            return self.sees(state)
+        if state.scope == "execution":
+            return any(each.id == state.key for each in summary.executions)
+        return (state.scope, state.key) == ("thread", self._thread)
+
+
+def _executions(summary: Summary) -> set[str]:
+    above = (meter.state.key for meter in summary.budgets if meter.state.scope == "execution")
+    return {*above, *(each.id for each in summary.executions)}

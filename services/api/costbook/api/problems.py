@@ -1,0 +1,93 @@
+"""Errors as RFC 9457 problem details."""
+
+import re
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Annotated
+
+import msgspec
+import psycopg
+from fastapi.exceptions import RequestValidationError
+from msgspec import Meta
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+
+from costbook.core.errors import CostbookError, InvalidInputError, NotFoundError, UnavailableError
+from costbook.core.faults import Fault, FaultsError
+from costbook.core.price import PriceError
+from costbook.service.runtime import log_failure
+from costbook.wire.codec import encode, storable
+
+MEDIA_TYPE = "application/problem+json"
+_PLACED = re.compile(r"([\w.\[\]-]+): (.+)", re.DOTALL)
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}}
+_HEADERS |= {503: {"Retry-After": "1"}}
+
+
+class Problem(msgspec.Struct, omit_defaults=True):
+    title: str
+    status: int
+    code: Annotated[str, Meta(description="Stable, unlike the detail.")]
+    detail: str
+    faults: Annotated[list[Fault], Meta(description="A fault's place is its field.")] = []
+
+
+class RefusedError(CostbookError):
+    """A request refused for a reason that only HTTP has."""
+
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.status, self.code = status, code
+
+
+def forbidden(detail: str) -> RefusedError:
+    return RefusedError(403, "forbidden", detail)
+
+
+def without_places(problem: str) -> str:
+    """What follows the colon in an outage's message may name servers."""
+    return problem.partition(":")[0]
+
+
+def response_to(error: Exception) -> Response:
+    match error:
+        case RefusedError():
+            return _response(error.status, error.code, str(error))
+        case InvalidInputError():
+            return _response(422, error.code, str(error), _faults(error))
+        case NotFoundError():
+            return _response(404, error.code, str(error))
+        case RequestValidationError():
+            faults = [Fault("invalid", str(e["loc"][1]), e["msg"]) for e in error.errors()]
+            return response_to(FaultsError(faults))
+        case HTTPException():
+            code = HTTPStatus(error.status_code).name.lower()
+            return _response(error.status_code, code, error.detail, headers=error.headers)
+        case ClientDisconnect():
+            return _response(400, "invalid", "the request was cut short")
+        case psycopg.DataError():
+            return _response(422, "invalid", "a value is out of range")
+    log_failure(error)
+    if isinstance(error, UnavailableError):
+        return _response(503, error.code, without_places(str(error)))
+    return _response(500, "error", "the API failed; see its log")
+
+
+def _faults(error: InvalidInputError) -> list[Fault]:
+    if isinstance(error, FaultsError):
+        return error.faults
+    texts = error.faults if isinstance(error, PriceError) else [str(error)]
+    placed = filter(None, map(_PLACED.fullmatch, texts))
+    return [Fault(error.code, found[1], storable(found[2])) for found in placed]
+
+
+def _response(
+    status: int,
+    code: str,
+    detail: str,
+    faults: list[Fault] | None = None,
+    headers: Mapping[str, str] | None = None,
+) -> Response:
+    problem = Problem(HTTPStatus(status).phrase, status, code, storable(detail), faults or [])
+    return Response(encode(problem), status, headers or _HEADERS.get(status), MEDIA_TYPE)

@@ -1,0 +1,90 @@
+"""Recording and asking, for workers in any language."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from msgspec import Meta
+
+from costbook.api.access import WORKERS
+from costbook.api.backend import Caller
+from costbook.api.endpoints import Routes, read_body
+from costbook.api.problems import RefusedError
+from costbook.core.answers import Decision, Receipts
+from costbook.core.errors import InvalidInputError
+from costbook.core.events import Event, Rejected
+from costbook.core.requests import Admit, Check, Release, Renew
+from costbook.wire.codec import MAX_EVENTS_PER_MESSAGE, encode, read_events
+
+routes = Routes("Workers")
+
+_DEADLINE = timedelta(seconds=10)
+_Events = Event | Annotated[list[Event], Meta(max_length=MAX_EVENTS_PER_MESSAGE)]
+
+
+@routes("POST /v1/events", WORKERS, takes=_Events)
+async def record_events(caller: Caller) -> Receipts:
+    """Answers after the commit, and is safe to repeat. In a list, see each receipt's status.
+
+    `Prefer: return=minimal` leaves the budgets' states out.
+    """
+    body = await read_body(caller.request)
+    items = read_events(body)
+    for item in items:
+        if isinstance(item, Event):
+            item.tenant = caller.charged(item.tenant)
+        elif item.tenant is None and item.id is None:  # not even an object: the sender still has it
+            raise RefusedError(400, "invalid", f"{item.reason}; nothing was recorded")
+        elif caller.token.tenant is not None:
+            _bind(item, caller.charged(item.tenant or "default"))
+    brief = "return=minimal" in caller.request.headers.get("prefer", "")
+    receipts = await caller.backend.recorder.record(items, brief=brief)
+    if len(items) == 1 and not body.lstrip().startswith(b"["):
+        (receipt,) = receipts.receipts
+        if receipt.status == "conflict":
+            raise RefusedError(409, "conflict", f"{receipt.message}; this one is in quarantine")
+        if receipt.status == "quarantined":
+            raise InvalidInputError(f"{receipt.message}; the event is in quarantine")
+    return caller.sight.receipts(receipts)
+
+
+def _bind(rejected: Rejected, tenant: str) -> None:
+    """So that a retry from quarantine charges the token's tenant. Of two keys, the last counts."""
+    opening = rejected.body.rstrip()[:-1].rstrip()
+    comma = b"" if opening.endswith(b"{") else b","
+    rejected.tenant, rejected.body = tenant, b'%b%b"tenant":%b}' % (opening, comma, encode(tenant))
+
+
+@routes("POST /v1/check", WORKERS)
+async def check(caller: Caller, body: Check) -> Decision:
+    """Is any budget exhausted? A refusal is an answer too: see `outcome`."""
+    detail = body.detail
+    body.detail = detail or caller.token.tenant is not None
+    decision = await _decide(caller, body)
+    if not detail:
+        decision.budgets = None
+    return decision
+
+
+@routes("POST /v1/holds", WORKERS)
+async def take_hold(caller: Caller, body: Admit) -> Decision:
+    """Make the call only if `outcome` is `allowed`. An event with the same id settles the hold."""
+    return await _decide(caller, body)
+
+
+@routes("POST /v1/holds/renew", WORKERS)
+async def renew_hold(caller: Caller, body: Renew) -> Decision:
+    """Extend a lease. A refusal means that the call must stop."""
+    return await _decide(caller, body)
+
+
+@routes("POST /v1/holds/release", WORKERS)
+async def release_hold(caller: Caller, body: Release) -> Decision:
+    """Close a hold whose call cost nothing, or whose request got no answer."""
+    return await _decide(caller, body)
+
+
+async def _decide(caller: Caller, request: Check | Admit | Renew | Release) -> Decision:
+    request.tenant = caller.charged(request.tenant)
+    request.validate()
+    (decision,) = await caller.backend.decider.decide(datetime.now(UTC) + _DEADLINE, [request])
+    return caller.sight.decision(decision)

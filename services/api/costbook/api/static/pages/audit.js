@@ -1,0 +1,28 @@
+import { ago, card, empty, heading, tenantFilter } from "../parts/layout.js";
+import { pagedTable } from "../parts/table.js";
+
+const text = (value) => (typeof value === "string" ? value : JSON.stringify(value) ?? "none");
+
+function difference({ before, after }) {
+  if (!after || typeof after !== "object") return after && text(after);
+  const names = Object.keys({ ...before, ...after }).filter((name) => !/^(name|created_\w+)$/.test(name));
+  return names
+    .filter((name) => text(before?.[name]) !== text(after[name]))
+    .map((name) => `${name}: ${before ? `${text(before[name])} → ` : ""}${text(after[name])}`)
+    .join(", ");
+}
+
+export function audit(visit) {
+  const columns = [
+    ["When", (record) => ago(record.at)],
+    ["Who", (record) => record.actor],
+    ["Did", (record) => record.action],
+    ["To", (record) => record.subject.filter(Boolean).join(" / ")],
+    ["Change", difference, "prose"],
+  ];
+  const none = empty("No changes yet", "Every change to a budget, price, grant or approval is logged here.");
+  return [
+    heading("Audit", "Who changed what, newest first", tenantFilter(visit)),
+    card({}, pagedTable(visit.signal, "audit", { tenant: visit.query.tenant }, columns, none)),
+  ];
+}

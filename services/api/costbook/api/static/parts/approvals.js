@@ -1,0 +1,46 @@
+import { path, send, session } from "../api.js";
+import { h } from "../dom.js";
+import { exact, measured, unit } from "../money.js";
+import { ask } from "./form.js";
+import { banner, button, link } from "./layout.js";
+
+export function approvalBanner(approval) {
+  const { id, state, tenant, execution } = approval;
+  const amount = (value) => measured(state.measure, value) + unit(state.measure);
+  const needs = exact(approval.needed) ? `, and its next call needs up to ${amount(approval.needed)}` : "";
+  const why = `used ${amount(state.spent)} of the ${amount(state.limit)} that ${state.budget} allows${needs}.`;
+  const text = `The ${state.scope} ${state.key} has ${why}`;
+  const approve = () =>
+    ask({
+      title: "Approve more",
+      text,
+      fields: [
+        {
+          name: state.measure,
+          label: state.measure === "usd" ? "Dollars to add" : `More ${state.measure}`,
+          hint: session.operator
+            ? "Leave it blank to grant the limit over again."
+            : `You may grant up to ${measured("usd", approval.self_approve_usd)}.`,
+          inputmode: "decimal",
+        },
+      ],
+      action: "Approve",
+      done: "Approved. The work goes on.",
+      submit: (values) => send("POST", path`approvals/${id}/approve`, { amount: values[state.measure] }),
+    });
+  const reject = () =>
+    ask({
+      title: "Reject",
+      text: `${text} The limit will stand, and the paused calls will be refused.`,
+      action: "Reject",
+      done: "Rejected.",
+      submit: () => send("POST", path`approvals/${id}/reject`),
+    });
+  const key = execution ? link("executions", { id: execution, tenant }, state.key) : state.key;
+  const within = state.tenant && state.scope !== "tenant" ? ` of ${tenant}` : "";
+  return banner(
+    "amber",
+    [h("strong", "Paused. "), `The ${state.scope} `, key, `${within} has ${why}`],
+    session.me.role === "admin" && [button("Reject", id, reject), button("Approve", id, approve, "primary")],
+  );
+}

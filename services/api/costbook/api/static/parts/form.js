@@ -1,0 +1,77 @@
+// Forms in a dialog, with each of the server's faults beside its field.
+
+import { h } from "../dom.js";
+import { announceChange } from "./live.js";
+
+let toastTimer;
+
+export function toast(text) {
+  const element = document.getElementById("toast");
+  element.textContent = text;
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (element.textContent = ""), 5000);
+}
+
+export function field({ name, label, value, hint, options, lines, wide, ...attributes }) {
+  const id = `field-${name}`;
+  const shared = { id, name, "aria-describedby": `${id}-fault ${id}-hint`, ...attributes };
+  const choices = Object.entries(options ?? {}).map(([value, text]) => h("option", { value }, text));
+  const control = options
+    ? h("select", shared, choices)
+    : h(lines ? "textarea" : "input", { autocomplete: "off", rows: lines, ...shared });
+  if (value != null) control.value = value;
+  return h(
+    `div.field.${wide ? "wide" : ""}`,
+    h("label", { for: id }, label),
+    control,
+    h("p.fault", { id: `${id}-fault` }),
+    hint && h("p.muted.small", { id: `${id}-hint` }, hint),
+  );
+}
+
+/** `submit` gets the values, with null for a blank. */
+export function ask({ title, text, fields = [], action, done, submit }) {
+  const general = h("p.fault", { role: "alert" });
+  const confirm = h("button.primary", action);
+  const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
+  const form = h(
+    "form.stack",
+    { onsubmit },
+    h("h2", title),
+    text && h("div.muted", text),
+    h("div.fields", fields.filter(Boolean).map(field)),
+    general,
+    h("footer.row", cancel, confirm),
+  );
+  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
+  document.body.append(dialog);
+  dialog.showModal();
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    const entries = [...new FormData(form)].map(([name, value]) => [name, value.trim() || null]);
+    confirm.disabled = true;
+    try {
+      await submit(Object.fromEntries(entries));
+      dialog.close();
+      toast(done);
+      announceChange();
+    } catch (error) {
+      confirm.disabled = false;
+      showFaults(form, general, error);
+    }
+  }
+}
+
+function showFaults(form, general, error) {
+  for (const each of form.querySelectorAll(".fault")) each.textContent = "";
+  for (const control of form.elements) control.ariaInvalid = null;
+  if (!error.faults?.length) general.textContent = error.message;
+  for (const { place, message } of error.faults ?? []) {
+    const control = form.elements.namedItem(place.split(".")[0]);
+    const beside = control?.nextElementSibling ?? general;
+    if (control) control.ariaInvalid = "true";
+    beside.append(`${message}\n`);
+  }
+  (form.querySelector("[aria-invalid]") ?? form.querySelector(".primary")).focus();
+}
