@@ -20,6 +20,8 @@ from costbook.sdk.errors import (
     TokenLimitExceededError,
     WaitTimeoutError,
 )
+from costbook.sdk.integrations.metering import meter
+from costbook.sdk.integrations.tools import paid_tool, record_tool
 from costbook.sdk.report import CostReport, CostUpdate
 from costbook.sdk.run import AsyncRun, Run
 
@@ -56,4 +58,7 @@ __all__ = [
     "attributed",
     "cleanup",
     "current_run",
+    "meter",
+    "paid_tool",
+    "record_tool",
 ]

@@ -18,7 +18,7 @@ from costbook.core.requests import DEFAULT_OUTPUT_TOKENS, Admit, Renew
 from costbook.core.usage import StreamUsage, Usage, UsageError
 from costbook.sdk import context
 from costbook.sdk.enclosure import enclosed
-from costbook.sdk.errors import CostbookWarning, error_for
+from costbook.sdk.errors import CostbookWarning, SpoolError, error_for
 from costbook.sdk.fields import EventFields, merged, new_id, with_usage
 from costbook.wire.codec import build, encode
 
@@ -51,6 +51,7 @@ class Call:
         self.attributes, self._request = build(Admit, fields)
         self._began: float | None = None
         self._answered = False  # the provider did the work, whether or not we could record it
+        self._unkept: dict[str, Any] | None = None  # a record that the spool could not take
         self._warning: str | None = None
         self._stream: StreamUsage | None = None
         self._abort: Decision | None = None
@@ -92,6 +93,10 @@ class Call:
             fields = self._with_response(fields, response)
         self._record(fields)
 
+    def book_lost_attempt(self) -> None:
+        """An attempt timed out and will be repeated: an estimate, apart from this call's record."""
+        self._scope.book(self._estimate(self._fields, Usage(estimated=True)))
+
     def on_abort(self, callback: Callable[[], object]) -> None:
         """Called, from the client's thread, if the call is aborted: close the request here."""
         with self._lock:
@@ -132,7 +137,19 @@ class Call:
         self._engine.watch.calls.pop(self, None)
         if self.recorded or self._began is None:
             return
-        if error is None and not self.aborted:
+        try:
+            self._settle(error)
+        except SpoolError:
+            self._engine.persist(self._record_again)  # it is paid for, so it must not be dropped
+            raise
+
+    async def _record_again(self) -> None:
+        self._settle(None)
+
+    def _settle(self, error: BaseException | None) -> None:
+        if self._unkept is not None:
+            self._record(self._unkept)
+        elif error is None and not self.aborted:
             self._record(self._with_response(self._fields, None))
         elif self._stream or (not self._answered and (self.aborted or _cut_off(error))):
             self._record(self._estimate(self._fields, self._observed()))
@@ -262,7 +279,11 @@ class Call:
         fields = {"duration_ms": int((time.monotonic() - self._began) * 1000)} | fields
         if self._cleanup:
             fields["cleanup"] = True
-        self._scope.book(fields, self._covers if first else None)
+        try:
+            self._scope.book(fields, self._covers if first else None)
+        except SpoolError:
+            self._unkept = fields
+            raise
         self.recorded = True
         self._engine.watch.calls.pop(self, None)
         warning, self._warning = self._warning, None

@@ -1,0 +1,150 @@
+"""Runs a command inside one execution, on a ledger that is found or started for it."""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NoReturn, Unpack
+
+from costbook.cli.local.child import try_lock
+from costbook.cli.local.signals import interrupt_once
+from costbook.cli.session import shown
+from costbook.core.errors import InvalidInputError, UnavailableError
+from costbook.sdk import Client, CostReport, enclosure, integrations
+from costbook.sdk.integrations.metering import OPTIONS_VARIABLE
+from costbook.sdk.run import RunFields
+from costbook.wire import settings
+
+_STARTUP = Path(integrations.__file__).with_name("startup")
+_FORWARDED = (
+    *(signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
+    *(signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2),
+)
+_FLUSH_SECONDS = 30
+_START_SECONDS = 120
+_NOTHING = (
+    "nothing was metered: no paid call went through openai, anthropic, LangChain, Pydantic AI, "
+    "LiteLLM or costbook.sdk. Other libraries are not capped, nor is `python -I`, `-E` or `-S`."
+)
+
+
+def run_capped(
+    command: list[str], options: dict[str, Any], **fields: Unpack[RunFields]
+) -> NoReturn:
+    """Ends this process as the command ended."""
+    if shutil.which(command[0]) is None:
+        hint = f"; try `python {command[0]}`" if command[0].endswith(".py") else ""
+        raise InvalidInputError(f"cannot run {command[0]}: no such program{hint}")
+    with interrupt_once(), _ledger(), Client() as book:
+        with book.run(**fields) as run:
+            paths = filter(None, (str(_STARTUP), os.environ.get("PYTHONPATH")))
+            environment = os.environ | {
+                enclosure.VARIABLE: run.context(),
+                OPTIONS_VARIABLE: json.dumps(options),
+                "PYTHONPATH": os.pathsep.join(paths),
+            }
+            status = _wait_for(command, environment)
+            try:
+                book.flush(_FLUSH_SECONDS)  # with what a killed process left in its spool
+            except UnavailableError as error:
+                _say(f"the report may be incomplete: {error}")
+        _report(run.report)
+    if status < 0:
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status)
+
+
+def _say(text: str) -> None:
+    with contextlib.suppress(OSError):  # the terminal may have closed
+        print(f"costbook: {text}", file=sys.stderr, flush=True)
+
+
+def _report(report: CostReport) -> None:
+    if report.calls:
+        _say("\n".join(map(shown, str(report).splitlines())))
+    else:
+        _say(_NOTHING)
+
+
+def _wait_for(command: list[str], environment: dict[str, str]) -> int:
+    early: list[int] = []
+    process: subprocess.Popen[bytes] | None = None
+
+    def forward(number: int, _: object) -> None:
+        if process is None:
+            early.append(number)
+        elif not (number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()):
+            process.send_signal(number)
+
+    # One that is ignored, as under nohup, stays ignored in the command.
+    numbers = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
+    earlier = {number: signal.signal(number, forward) for number in numbers}
+    try:
+        try:
+            process = subprocess.Popen(command, env=environment, close_fds=False)
+        except OSError as error:
+            raise InvalidInputError(f"cannot run {command[0]}: {error.strerror}") from None
+        for number in early:
+            process.send_signal(number)
+        return process.wait()
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _in_foreground() -> bool:
+    """Then the terminal sends Ctrl-C to the command too, and a second would mean "quit now"."""
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+@contextlib.contextmanager
+def _ledger() -> Iterator[None]:
+    """The one that is named or running; otherwise the local one, until no command needs it."""
+    if any(os.environ.get(name) for name in settings._SERVERS):
+        yield
+        return
+    folder = settings.data_dir()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with contextlib.ExitStack() as cleanup, (folder / "run.lock").open("a") as users:
+        with (folder / "run-start.lock").open("a") as starting:
+            fcntl.flock(starting, fcntl.LOCK_EX)
+            fcntl.flock(users, fcntl.LOCK_SH)
+            if started := not _is_running(folder):
+                from costbook.cli.local.stack import LocalStack
+
+                _say("starting the local ledger; `costbook up` would keep it running")
+                cleanup.enter_context(LocalStack(folder))
+        try:
+            yield
+        finally:
+            if started:
+                if not try_lock(users):
+                    _say("waiting for the other commands that use this ledger")
+                    fcntl.flock(users, fcntl.LOCK_EX)
+                cleanup.close()
+
+
+def _is_running(folder: Path) -> bool:
+    """Waits for a `costbook up` that is still starting."""
+    deadline = time.monotonic() + _START_SECONDS
+    while time.monotonic() < deadline:
+        with (folder / "up.lock").open("a") as lock:
+            if try_lock(lock):
+                return False
+        if (folder / "env").is_file():
+            return True
+        time.sleep(0.1)
+    raise UnavailableError(f"the local ledger in {folder} is running, but not ready")

@@ -1,0 +1,294 @@
+"""One library call from its hold to its record. Every integration goes through this."""
+
+import contextlib
+import gc
+import threading
+import weakref
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from contextvars import ContextVar
+from typing import Any, Self, TypeVar
+
+from costbook.core.errors import CostbookError, InvalidInputError, NotFoundError
+from costbook.core.requests import Check
+from costbook.sdk import context
+from costbook.sdk.call import Call
+from costbook.sdk.enclosure import enclosed
+from costbook.sdk.errors import BudgetExceededError, BudgetPausedError, error_for
+from costbook.sdk.fields import merged
+from costbook.sdk.integrations.options import EVERYWHERE, Host, Meter, current_host
+from costbook.sdk.integrations.request import Request
+from costbook.sdk.integrations.route import Route
+from costbook.sdk.integrations.updates import Updates
+from costbook.wire.codec import build
+
+T = TypeVar("T")
+# Work for the engine's loop, so that the sync and async forms share their logic.
+Steps = Generator[Coroutine[Any, Any, Any], None, None]
+
+# A shorter answer would be paid for and of no use.
+LEAST_OUTPUT_TOKENS = 64
+_LONGEST_OUTPUT_TOKENS = 128_000
+_DEAREST_OUTPUT_RATIO = 8  # to the price of input
+
+_CURRENT: ContextVar["Guard | None"] = ContextVar("costbook_guard", default=None)
+_collector: int | None = None  # the thread that is collecting garbage
+
+
+def _note_collection(phase: str, _: object) -> None:
+    global _collector
+    _collector = threading.get_ident() if phase == "start" else None
+
+
+gc.callbacks.append(_note_collection)
+
+
+def outer_guard() -> "Guard | None":
+    """The guard of a library further out that is making this same call."""
+    guard = _CURRENT.get()
+    return guard if guard and not (guard.call.closed or guard.call.recorded) else None
+
+
+def find_meter(library: str, own: Meter | None = None) -> tuple[Meter | None, Host]:
+    """The nearest `meter` that covers a call, if any does."""
+    host, earlier = current_host(), _CURRENT.get()
+    return own or (earlier and earlier.meter) or host.meter or EVERYWHERE.get(library), host
+
+
+class Guard:
+    call: Call
+
+    def __init__(self, meter: Meter, host: Host, request: Request, *, blocking: bool) -> None:
+        self.meter = meter
+        self.limit: int | None = None  # to send, in place of the request's own
+        self.read_below = False  # the provider's own bytes are being read, further in
+        self._host, self._request = host, request
+        self._route = Route(meter.book, blocking=blocking, listening=host.publish is not None)
+        self._fields = merged(merged(request.fields, meter.fields), host.fields)
+        if blocks := context.FIELDS.get():
+            self._fields = merged(self._fields, blocks)
+            self._fields["caller"] = request.fields.get("caller") or self._fields.get("caller")
+        self._route.admit_tenant(self._fields.get("tenant"))
+        self._updates: Updates | None = None
+        self._finished = False
+
+    def open(self) -> Self:
+        self._block(self._opening())
+        return self
+
+    async def aopen(self) -> Self:
+        await self._await(self._opening())
+        return self
+
+    def check(self) -> None:
+        """In place of a call: raises, or asks a person, if a budget is exhausted."""
+        self._block(self._asking(self._require))
+
+    async def acheck(self) -> None:
+        await self._await(self._asking(self._require))
+
+    def finish(self, response: Any = None, *, runs_tools: bool = False) -> None:
+        """The answer is whole. With `runs_tools`, raises if paying for it exhausted a budget."""
+        self._block(self._finishing(response, runs_tools))
+
+    async def afinish(self, response: Any = None, *, runs_tools: bool = False) -> None:
+        await self._await(self._finishing(response, runs_tools))
+
+    def observe(self, event: Any) -> None:
+        """For a framework's events, which say less than the provider's own."""
+        if not self.read_below:
+            with contextlib.suppress(CostbookError):  # an abort comes out at the next read
+                self.call.observe(event)
+
+    def end(self, error: BaseException | None) -> None:
+        engine = self._route.engine
+        if _collector == threading.get_ident():  # this thread may hold the spool's lock
+            with contextlib.suppress(RuntimeError):
+                engine.loop.call_soon_threadsafe(self.end, error)
+            return
+        engine.unfinished.discard(self.abandon)
+        if self._updates:
+            engine.watch.runs.discard(self._updates)
+        self.call.close(error)
+
+    def abandon(self) -> None:
+        """Nobody will read the rest of the stream."""
+        self.end(GeneratorExit())
+
+    def outlive(self, stream: object) -> None:
+        """The call stays open while its stream does, and no longer."""
+        self._route.engine.unfinished.add(self.abandon)
+        weakref.finalize(stream, self.abandon).atexit = False
+
+    @contextlib.contextmanager
+    def streaming(self, start: Callable[[], T]) -> Iterator[T]:
+        """For a stream that is read inside one block, which its reader may leave at any time."""
+        self._route.engine.unfinished.add(self.abandon)
+        events = None
+        try:
+            yield (events := start())
+        except BaseException as error:
+            self.end(error)
+            if isinstance(events, Generator):
+                events.close()
+            raise
+
+    @contextlib.contextmanager
+    def working(self, *, interruptible: bool = False, covering: bool = True) -> Iterator[None]:
+        """Around each wait on the library. With `covering`, calls inside are this same call."""
+        call, outer = self.call, _CURRENT.get()
+        _CURRENT.set(self if covering else outer)
+        try:
+            if interruptible:
+                with call.interruptible():
+                    yield
+            else:
+                call.raise_if_aborted()
+                yield
+        except BaseException as error:
+            self.end(error)
+            if call._abort is not None and _is_foreign(error):
+                raise error_for(call._abort) from error
+            raise
+        finally:
+            _CURRENT.set(outer)
+
+    def pull(self, events: Iterator[T], end: Any = None) -> T:
+        """The next event, or `end`."""
+        with self.working():
+            event: T = next(events, end)
+            if event is end:
+                self.call.raise_if_aborted()  # a connection that we cut may look like an end
+            return event
+
+    async def apull(self, events: AsyncIterator[T], end: Any = None) -> T:
+        with self.working(interruptible=True):
+            event: T = await anext(events, end)
+            if event is end:
+                self.call.raise_if_aborted()
+            return event
+
+    def _opening(self) -> Steps:
+        request, fields = self._request, self._fields
+        guess = self.meter.default_output_tokens + request.thinking_tokens
+        if request.writes:
+            asked = request.limit or guess
+            fields = fields | {"max_output_tokens": asked * request.answers}
+            if request.limit is None or self.meter.lower_output_limit:
+                least = min(LEAST_OUTPUT_TOKENS + request.thinking_tokens, asked)
+                fields["min_output_tokens"] = least * request.answers
+
+        def admit() -> Coroutine[Any, Any, None]:
+            self.call = Call(self._route, dict(fields))
+            return self.call._admit()
+
+        try:
+            yield from self._asking(admit)
+        except BaseException as error:
+            if not isinstance(error, Exception):  # cancelled, perhaps just as the hold was taken
+                with contextlib.suppress(RuntimeError):
+                    self._route.engine.loop.call_soon_threadsafe(self.call.close, CostbookError())
+            raise
+        decision = self.call.decision
+        if request.writes and decision is not None:
+            if decision.max_output_tokens:
+                self.limit = decision.max_output_tokens // request.answers
+            elif request.limit is None and self._near_cap():
+                self.limit = guess
+        if self._host.publish:
+            self._updates = Updates(self.call, self._route, self._host)
+            self._route.engine.watch.runs.add(self._updates)
+
+    def _near_cap(self) -> bool:
+        """Whether the longest answer that any model gives could cost more than is left."""
+        decision, call = self.call.decision, self.call.attributes
+        if decision is None or decision.remaining_usd is None or not decision.held_usd:
+            return False
+        inputs = call.input_tokens // _DEAREST_OUTPUT_RATIO
+        held = inputs + (call.max_output_tokens or 0)
+        longest = inputs + _LONGEST_OUTPUT_TOKENS * self._request.answers
+        return decision.held_usd * longest > decision.remaining_usd * held
+
+    def _asking(self, attempt: Callable[[], Coroutine[Any, Any, Any]]) -> Steps:
+        """Try until it is allowed, putting each pause to a person if the host has a way."""
+        complaint = None
+        while True:
+            try:
+                yield attempt()
+                return
+            except BudgetPausedError as error:
+                if self._host.ask is None:
+                    raise
+                paused = error
+            accept, amount = self._host.ask(paused, complaint)
+            try:
+                yield self._route._decide(paused.approval, accept, amount, self._user())
+            except (InvalidInputError, NotFoundError) as error:
+                if not accept:  # they may not decide for others, but can give up this run
+                    raise BudgetExceededError(paused.decision) from None
+                complaint = str(error)
+
+    def _user(self) -> str | None:
+        return self._fields.get("user") or self._route.fields.get("user")
+
+    async def _require(self) -> None:
+        fields = merged(self._route.fields, self._fields)
+        patience = self._route.patience.taking(fields)
+        if fields.get("cleanup"):
+            return
+        known = {name: fields[name] for name in Check.__struct_fields__ if name in fields}
+        try:
+            await self._route.engine.require(*build(Check, enclosed(known)), patience)
+        except CostbookError as error:
+            self._route.refused(error)
+            raise
+
+    def _finishing(self, response: Any, runs_tools: bool) -> Steps:
+        if self._finished:
+            return
+        self._finished = True
+        try:
+            if response is not None and not self.read_below:
+                self.call.record(response)
+        finally:
+            self.end(None)
+        if (updates := self._updates) and self._host.publish:
+            self._route.engine.watch.runs.add(updates)
+            try:
+                yield updates.gather()
+            finally:
+                self._route.engine.watch.runs.discard(updates)
+            for message in updates.messages():
+                self._host.publish(message)
+        if runs_tools:
+            try:
+                yield self._require()
+            except BudgetPausedError:
+                # An interrupt here would run the paid call again; the tools ask instead.
+                if self._host.ask is None:
+                    raise
+
+    def _block(self, steps: Steps) -> None:
+        with contextlib.suppress(StopIteration):
+            work = next(steps)
+            while True:
+                try:
+                    self._route.engine.block(work)
+                except BaseException as error:
+                    work = steps.throw(error)
+                else:
+                    work = next(steps)
+
+    async def _await(self, steps: Steps) -> None:
+        with contextlib.suppress(StopIteration):
+            work = next(steps)
+            while True:
+                try:
+                    await self._route.engine.do(work)
+                except BaseException as error:
+                    work = steps.throw(error)
+                else:
+                    work = next(steps)
+
+
+def _is_foreign(error: BaseException) -> bool:
+    return isinstance(error, Exception) and not isinstance(error, CostbookError)

@@ -1,0 +1,143 @@
+"""Reads a provider's server-sent events on their way to the library."""
+
+import contextlib
+import re
+import socket
+import weakref
+from collections.abc import AsyncIterator, Iterator
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from costbook.core.errors import CostbookError
+from costbook.sdk.integrations.guard import Guard
+
+_DECODER = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal)
+_BLANK_LINE = re.compile(rb"(\n\r?\n)")
+_LAST = ("message_stop", "response.completed", "response.incomplete", "response.failed")
+
+
+class Tap:
+    """Replaces the reading and closing of one httpx response."""
+
+    def __init__(self, response: Any, guard: Guard, *, owned: bool, hide_usage: bool) -> None:
+        # Weak, so that a stream that is dropped is booked at once, not at the next collection.
+        self._response, self._kind = weakref.ref(response), type(response)
+        self._guard, self._owned, self._hide_usage = guard, owned, hide_usage
+        self._is_events = "event-stream" in response.headers.get("content-type", "event-stream")
+        self._is_events &= "amazon" not in response.headers.get("content-type", "")
+        self._is_json = "json" in response.headers.get("content-type", "")
+        self._pending = bytearray()
+        self._seen = self._whole = self._reading = False
+        self._socket = _socket_of(response)
+        for name in ("iter_bytes", "aiter_bytes", "close", "aclose"):
+            setattr(response, name, getattr(self, name))
+        guard.outlive(response)
+        guard.call.on_abort(self._cut)
+
+    def iter_bytes(self, chunk_size: int | None = None) -> Iterator[bytes]:
+        return self._read(self._kind.iter_bytes(self._response(), chunk_size))
+
+    def aiter_bytes(self, chunk_size: int | None = None) -> AsyncIterator[bytes]:
+        return self._aread(self._kind.aiter_bytes(self._response(), chunk_size))
+
+    def close(self) -> None:
+        self._closing()
+        if response := self._response():
+            self._kind.close(response)
+
+    async def aclose(self) -> None:
+        self._closing()
+        if response := self._response():
+            await self._kind.aclose(response)
+
+    def _read(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        chunk: bytes | None = b""
+        while chunk is not None:
+            self._reading = True
+            chunk = self._guard.pull(chunks)
+            passed = self._take(chunk)
+            if self._whole and self._owned:
+                self._guard.finish()
+            if passed:
+                yield passed
+
+    async def _aread(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        chunk: bytes | None = b""
+        while chunk is not None:
+            self._reading = True
+            chunk = await self._guard.apull(chunks)
+            passed = self._take(chunk)
+            if self._whole and self._owned:
+                await self._guard.afinish()
+            if passed:
+                yield passed
+
+    def _closing(self) -> None:
+        self._socket = None  # it goes back to the pool
+        if not self._reading:  # otherwise the read is about to say how it ended
+            self._guard.abandon()
+
+    def _cut(self) -> None:
+        """Ends a read that is blocked in another thread, and tells the provider at once."""
+        if (connection := self._socket) is not None:
+            with contextlib.suppress(OSError):
+                if isinstance(connection, socket.socket):  # beneath TLS, which the reader is using
+                    socket.socket.shutdown(connection, socket.SHUT_RDWR)
+                else:
+                    connection.shutdown(socket.SHUT_RDWR)
+
+    def _take(self, chunk: bytes | None) -> bytes:
+        """What the library is to get of this chunk. None is the end."""
+        self._reading = False
+        if self._is_events:
+            passed = self._take_events(chunk)
+        else:
+            passed = chunk or b""
+            if self._is_json:
+                self._pending += passed
+                if chunk is None and not self._guard.call.closed:
+                    self._guard.call.record(bytes(self._pending))
+        self._whole |= chunk is None
+        if self._whole:
+            self._guard.end(None)
+        return passed
+
+    def _take_events(self, chunk: bytes | None) -> bytes:
+        searched = max(len(self._pending) - 2, 0)
+        self._pending += chunk or b""
+        if chunk is not None and not _BLANK_LINE.search(self._pending, searched):
+            return b""
+        parts = _BLANK_LINE.split(self._pending)
+        if chunk is None:
+            parts += (b"", b"")
+        self._pending = bytearray(parts.pop())
+        events = zip(parts[::2], parts[1::2], strict=True)
+        return b"".join(event + gap for event, gap in events if self._note(event))
+
+    def _note(self, text: bytes) -> bool:
+        """Whether the library is to see this event."""
+        data = b"\n".join(line[5:] for line in text.splitlines() if line.startswith(b"data:"))
+        try:
+            event = _DECODER.decode(data)
+        except (ValueError, RecursionError):
+            self._whole |= data.strip() == b"[DONE]"
+            return True
+        if not self._seen and (event.get("error") or event.get("type") == "error"):
+            self._guard.end(CostbookError())  # refused before any work, so the hold is released
+            return True
+        self._seen = True
+        with contextlib.suppress(CostbookError):  # an abort comes out at the next read
+            self._guard.call.observe(event)
+        self._whole |= event.get("type") in _LAST
+        # A caller that did not ask for usage expects every chunk to have a choice.
+        return not (self._hide_usage and event.get("usage") and not event.get("choices"))
+
+
+def _socket_of(response: Any) -> Any:
+    """None if other requests share it."""
+    stream = response.extensions.get("network_stream")
+    if stream is None or not response.http_version.startswith("HTTP/1"):
+        return None
+    return stream.get_extra_info("socket")

@@ -1,0 +1,73 @@
+"""What a LangChain config says about a call, and LangGraph's interrupts and custom stream."""
+
+import weakref
+from collections.abc import Mapping
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+from costbook.core.money import EXACT, ZERO, Amount
+from costbook.sdk.errors import BudgetPausedError
+from costbook.sdk.integrations.options import Host
+from costbook.sdk.integrations.updates import plain
+
+# Two underscores keep a key out of checkpoints and traces.
+METER_KEY = "__costbook"
+_NAMES = {
+    "tenant": ("tenant", "tenant_id"),
+    "user": ("user", "user_id"),
+    "thread": ("thread", "thread_id"),
+    "execution": ("costbook_execution",),
+}
+_ANSWERS = {"accept": True, "approve": True, "reject": False}
+_USED = {"type": "costbook.decided"}
+
+# A graph makes a writer for each invocation, so that is what a running total belongs to.
+_TOTALS: "weakref.WeakKeyDictionary[Any, Decimal]" = weakref.WeakKeyDictionary()
+
+
+def host_of(config: Mapping[str, Any]) -> Host:
+    values, metadata = config.get("configurable") or {}, config.get("metadata") or {}
+    host = Host(values.get(METER_KEY))
+    for attribute, names in _NAMES.items():
+        for name in names:
+            if (value := values.get(name, metadata.get(name))) is not None:
+                if not isinstance(value, Mapping) and not hasattr(value, "model_fields_set"):
+                    host.fields[attribute] = str(value)
+                    break
+    if values.get("__pregel_checkpointer") is not None:
+        host.ask = partial(_ask, values)
+    writer = getattr(values.get("__pregel_runtime"), "stream_writer", None)
+    # When nobody reads the custom stream, the writer is an empty function.
+    if writer is not None and getattr(writer, "__closure__", True):
+        host.publish, host.add_to_total = writer, partial(_add_to_total, writer)
+    return host
+
+
+def _add_to_total(writer: Any, cost_usd: Decimal) -> Decimal:
+    total = _TOTALS[writer] = EXACT.add(_TOTALS.get(writer, ZERO), cost_usd)
+    return total
+
+
+def _ask(
+    values: Mapping[str, Any], paused: BudgetPausedError, complaint: str | None
+) -> tuple[bool, Amount | None]:
+    from langgraph.types import interrupt
+
+    question = {
+        "type": "costbook.approval",
+        "message": str(paused),
+        "approval": plain(paused.approval),
+    }
+    while True:
+        answer = interrupt(question | {"error": complaint} if complaint else question)
+        if answer == _USED:
+            continue
+        # A node that runs again is given its old answers, and one must not settle a new pause.
+        values["__pregel_scratchpad"].resume[-1] = _USED
+        given = answer if isinstance(answer, Mapping) else {"type": answer}
+        word = given.get("type")
+        accept = word if isinstance(word, bool) else _ANSWERS.get(str(word).strip().lower())
+        if accept is not None:
+            return accept, given.get("usd")
+        complaint = 'resume with "accept", "reject" or {"type": "accept", "usd": "2"}'

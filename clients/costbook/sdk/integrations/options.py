@@ -1,0 +1,89 @@
+"""What `meter` was told, and what the framework around a call knows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Self
+
+from costbook.core.attributes import Attributes
+from costbook.core.errors import InvalidInputError
+from costbook.core.money import MAX_CALL_USD, Amount, usd
+from costbook.core.requests import DEFAULT_OUTPUT_TOKENS
+from costbook.sdk.client import BaseClient
+from costbook.sdk.errors import BudgetPausedError
+from costbook.sdk.fields import Who, merged
+from costbook.sdk.options import Patience, Waiting
+from costbook.wire.codec import build
+
+# The attribute that marks a client, model or agent as metered.
+MARK = "_costbook"
+
+
+class MeterFields(Who, Waiting, total=False):
+    book: BaseClient | None
+    provider: str | None
+    model: str | None
+    default_output_tokens: int
+    lower_output_limit: bool
+    hold_usd: Amount | None
+
+
+@dataclass(frozen=True, slots=True)
+class Meter:
+    book: BaseClient | None = None
+    default_output_tokens: int = DEFAULT_OUTPUT_TOKENS
+    lower_output_limit: bool = False
+    hold_usd: Decimal | None = None
+    fields: dict[str, Any] = field(default_factory=dict)  # attributes, and how long to wait
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> Self:
+        """Checks the options now, rather than at the first call."""
+        fields = merged({}, given)
+        own = {name: fields.pop(name) for name in _OWN if name in fields}
+        if "hold_usd" in own:
+            own["hold_usd"] = usd(own["hold_usd"], "hold_usd", most=MAX_CALL_USD)
+        guess = own.get("default_output_tokens", 1)
+        if type(guess) is not int or guess < 1:
+            raise InvalidInputError("default_output_tokens: must be a whole number above 0")
+        if "book" in own and not isinstance(own["book"], BaseClient):
+            raise InvalidInputError("book: must be a Client or an AsyncClient")
+        attributes = dict(fields)
+        Patience().taking(attributes)
+        build(Attributes, attributes)  # type: ignore[type-var]
+        return cls(**own, fields=fields)
+
+
+_OWN = ("book", "default_output_tokens", "lower_output_limit", "hold_usd")
+
+
+@dataclass(slots=True)
+class Host:
+    """The framework's run that a call is made in."""
+
+    meter: Meter | None = None
+    fields: dict[str, Any] = field(default_factory=dict)
+    # Asks a person about a pause: whether they accept, and how much. The text is a complaint.
+    ask: Callable[[BudgetPausedError, str | None], tuple[bool, Amount | None]] | None = None
+    # Takes cost updates and warnings.
+    publish: Callable[[dict[str, Any]], object] | None = None
+    add_to_total: Callable[[Decimal], Decimal] | None = None
+
+
+# Each framework adds a function that gives its host, if the running code is inside one.
+HOSTS: list[Callable[[], Host | None]] = []
+# The libraries that are metered throughout the process.
+EVERYWHERE: dict[str, Meter] = {}
+_NO_HOST = Host()
+
+
+def current_host() -> Host:
+    found = _NO_HOST
+    for find in HOSTS:
+        if (host := find()) is not None:
+            if found is not _NO_HOST:  # an agent inside a graph
+                found, host = (found, host) if found.ask or found.fields else (host, found)
+                found.meter = found.meter or host.meter
+            else:
+                found = host
+    return found

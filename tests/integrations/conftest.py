@@ -1,0 +1,24 @@
+import os
+
+import pytest
+
+from costbook.sdk.integrations import options, route
+from tests.support.provider import Provider
+
+# Before the libraries are imported: these keep them off the network.
+os.environ |= {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_MODE": "PRODUCTION",
+    "LANGSMITH_TRACING": "false",
+    "LANGCHAIN_TRACING_V2": "false",
+}
+
+
+@pytest.fixture(autouse=True)
+def provider(monkeypatch):
+    with Provider() as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        yield provider
+    options.EVERYWHERE.clear()
+    route.close_default_clients()

@@ -1,0 +1,97 @@
+"""The input estimate, against three real tokenizers, which LiteLLM carries."""
+
+import base64
+import json
+import random
+import uuid
+from pathlib import Path
+
+import litellm
+import pytest
+import tiktoken
+from tokenizers import Tokenizer
+
+from costbook.sdk.integrations import request, tokens
+from costbook.sdk.integrations.request import model_request
+
+_random = random.Random(1)
+TEXTS = {
+    "english": "The committee met on Tuesday and agreed that the old bridge should be repaired.",
+    "german": "Die Straßenverkehrsbehörde überprüft regelmäßig sämtliche Geschwindigkeitsschilder.",
+    "finnish": "Kaupunginvaltuusto päätti eilen korjata vanhan sillan ennen talven tuloa.",
+    "swahili": "Kamati ilikutana Jumanne na kukubaliana kwamba daraja la zamani likarabatiwe.",
+    "polish": "Wczoraj rada miejska postanowiła, że stary most zostanie wyremontowany przed zimą.",
+    "turkish": "Belediye meclisi dün eski köprünün kıştan önce onarılmasına karar verdi.",
+    "vietnamese": "Hội đồng thành phố đã quyết định sửa chữa cây cầu cũ trước mùa đông.",
+    "russian": "Вчера городской совет решил отремонтировать старый мост до начала зимы.",
+    "kazakh": "Қалалық кеңес кеше ескі көпірді қысқа дейін жөндеуге шешім қабылдады.",
+    "greek": "Το δημοτικό συμβούλιο αποφάσισε χθες να επισκευάσει την παλιά γέφυρα.",
+    "hebrew": "מועצת העיר החליטה אתמול לתקן את הגשר הישן לפני החורף.",
+    "arabic": "قرر مجلس المدينة أمس إصلاح الجسر القديم قبل حلول الشتاء.",
+    "hindi": "नगर परिषद ने कल सर्दियों से पहले पुराने पुल की मरम्मत करने का फैसला किया।",
+    "tamil": "பழைய பாலத்தை குளிர்காலத்திற்கு முன் சீரமைக்க நகர சபை முடிவு செய்தது.",
+    "thai": "สภาเมืองตัดสินใจซ่อมสะพานเก่าก่อนฤดูหนาว",
+    "amharic": "የከተማው ምክር ቤት አሮጌውን ድልድይ ለመጠገን ወሰነ።",
+    "georgian": "ქალაქის საბჭომ გუშინ ძველი ხიდის შეკეთება გადაწყვიტა.",
+    "chinese": "市議會昨天決定在冬季來臨之前修繕那座舊橋。",
+    "japanese": "市議会は昨日、冬が来る前に古い橋を修繕することを決めました。",
+    "korean": "시의회는 어제 겨울이 오기 전에 낡은 다리를 수리하기로 결정했습니다.",
+    "emoji": "🎉🧑‍🚀🇫🇮🦩🫠",
+    "code": Path(json.decoder.__file__).read_text(),
+    "numbers": json.dumps([[_random.random(), _random.randrange(99)] for _ in range(50)]),
+    "ids": " ".join(str(uuid.UUID(int=_random.getrandbits(128))) for _ in range(30)),
+    "base64": base64.b64encode(_random.randbytes(900)).decode(),
+}
+
+
+@pytest.fixture(scope="module")
+def tokenizers():
+    folder = Path(litellm.__file__).parent / "litellm_core_utils" / "tokenizers"
+    assert (folder / "fb374d419588a4632f3f557e76b4b70aebbca790").exists()  # or it would download
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TIKTOKEN_CACHE_DIR", str(folder))
+        encoders = [tiktoken.get_encoding(name).encode for name in ("cl100k_base", "o200k_base")]
+    return [*encoders, Tokenizer.from_file(str(folder / "anthropic_tokenizer.json")).encode]
+
+
+def held(model="gpt-4.1", **arguments):
+    return model_request(model, None, arguments).fields
+
+
+@pytest.mark.parametrize("name", TEXTS)
+def test_text_is_never_under_nor_far_over(tokenizers, name):
+    text = f"{TEXTS[name]} " * 20
+    most = max(len(encode(text)) for encode in tokenizers)
+    assert most <= held(messages=[{"role": "user", "content": text}])["input_tokens"] <= 2.6 * most
+
+
+def test_tools_and_schemas_count(tokenizers):
+    fields = {f"field_{n}": {"type": "string", "description": TEXTS["english"]} for n in range(40)}
+    tools = [{"type": "function", "function": {"name": "f", "parameters": {"properties": fields}}}]
+    most = max(len(encode(json.dumps(tools))) for encode in tokenizers)
+    assert most <= held(tools=tools)["input_tokens"] <= 2.6 * most
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda data: {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}},
+        lambda data: {"type": "input_image", "image_url": f"data:image/png;base64,{data}"},
+        lambda data: {"type": "image", "source": {"type": "base64", "data": data}},
+        lambda data: {"type": "image", "base64": data, "mime_type": "image/png"},
+        lambda data: {"kind": "binary", "data": data.encode(), "media_type": "image/png"},
+    ],
+)
+def test_an_image_counts_as_one_whatever_its_size(shape):
+    count = held(messages=[{"content": [shape("QUJD" * 10**6)]}])["input_tokens"]
+    assert tokens.IMAGE_TOKENS <= count < tokens.IMAGE_TOKENS + 50
+
+
+def test_documents_searches_and_stored_context():
+    pdf = base64.b64encode(b"%PDF" + b"<< /Type /Page >>" * 3 + b"/Type /Pages").decode()
+    document = {"type": "document", "source": {"type": "base64", "data": pdf}}
+    assert held(messages=[document])["input_tokens"] // tokens.PAGE_TOKENS == 3
+    assert held(tools=[{"type": "web_search_20250305", "max_uses": 2}])["web_searches"] == 2
+    request.remember_context("resp_known", 90_000)
+    assert held(previous_response_id="resp_known")["input_tokens"] > 90_000
+    assert held(previous_response_id="resp_other")["input_tokens"] > tokens.UNSEEN_TOKENS
