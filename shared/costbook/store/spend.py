@@ -82,7 +82,6 @@ async def spend(
     selection = Selection(since, until, month, where)
     async with summaries.snapshot(db):
         state = await summaries.folded(db)
-        assert state
         timezone = budget_values.timezone(timezone) if timezone else state.timezone
         await summaries.use_timezone(db, timezone)
         usable = _usable(by, selection, timezone, state)
@@ -115,7 +114,6 @@ async def threads(
     ).format(wanted, earlier, limit)
     async with summaries.snapshot(db):
         state = await summaries.folded(db)
-        assert state
         await summaries.use_timezone(db, "UTC")
         query = f"""
             with tail as ({summaries.thread_sums(state.through, state.last)})
@@ -213,7 +211,8 @@ def _merged(by: list[str], parts: list[sql.Composable], limit: int | None) -> sq
     times = [str(number) for number, name in enumerate(by, 1) if name in TIMES]
     order = [*times, "sum(cost_usd) desc", *map(str, range(1, len(by) + 1))]
     return sql.SQL(
-        f"select {', '.join([*keys, *sums])} from ({{}}) as parts ({', '.join([*names, *MEASURES])})"
+        f"select {', '.join([*keys, *sums])} from ({{}})"
+        f" as parts ({', '.join([*names, *MEASURES])})"
         f" group by {{}} having {' or '.join(f'sum({name}) <> 0' for name in MEASURES)}"
         f" order by {', '.join(order)} limit {{}}"
     ).format(sql.SQL(" union all ").join(parts), _positions(by), limit)

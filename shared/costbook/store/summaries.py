@@ -66,25 +66,29 @@ async def use_timezone(db: Database, timezone: str) -> None:
     await db.execute("select set_config('timezone', %s, true)", (timezone,))
 
 
-async def folded(db: Database, lock: str = "") -> Folded | None:
+async def folded(db: Database) -> Folded:
+    (state,) = await _folded(db)
+    return state
+
+
+async def _folded(db: Database, lock: str = "") -> list[Folded]:
     cursor = await db.execute(
         "select through, timezone, (select coalesce(max(seq), 0) from costbook.entries)"
         f" from costbook.folded {lock}"
     )
-    return next((Folded(*row) for row in await cursor.fetchall()), None)
+    return [Folded(*row) for row in await cursor.fetchall()]
 
 
 async def fold(db: Database) -> bool:
     """Add some of the log's new entries; False once there is no more for this caller to do."""
     state = await folded(db)
-    if state is None or state.through >= state.last:
+    if state.through >= state.last:
         return False
     async with db.transaction():
         await db.execute("set local idle_in_transaction_session_timeout = '10s'")
-        state = await folded(db, "for update skip locked")
-        if state is None:  # another replica is at it
-            return False
-        return await _fold_next(db, state) < state.last
+        for state in await _folded(db, "for update skip locked"):
+            return await _fold_next(db, state) < state.last
+    return False  # another replica is at it
 
 
 async def catch_up(db: Database) -> None:
@@ -96,7 +100,6 @@ async def differences(db: Database) -> dict[str, int]:
     """For each summary that is wrong, the number of rows that the log does not bear out."""
     async with snapshot(db):
         state = await folded(db)
-        assert state
         if state.through > state.last:
             return {"folded": 1}
         await use_timezone(db, state.timezone)
@@ -118,8 +121,9 @@ async def refold(db: Database) -> None:
     """Make the summaries afresh. Readers see the old ones until this commits."""
     async with db.transaction():
         await reset(db)
-        while (state := await folded(db)) and await _fold_next(db, state) < state.last:
-            pass
+        state = await folded(db)
+        while state.through < state.last:
+            state = state._replace(through=await _fold_next(db, state))
 
 
 async def reset(db: Database, timezone: str | None = None) -> None:
@@ -140,7 +144,8 @@ def thread_sums(after: int, through: int) -> str:
 
 
 async def _fold_next(db: Database, state: Folded) -> int:
-    through = min(state.last, state.through + FOLD_ENTRIES)
+    # Another replica may have passed `last` between that being read and the row being locked.
+    through = max(state.through, min(state.last, state.through + FOLD_ENTRIES))
     added = ", ".join(f"{name} = old.{name} + excluded.{name}" for name in MEASURES)
     steps = [
         f"""{each.name} as (

@@ -1,43 +1,57 @@
-"""Proving the counters against the log, and restoring them from it."""
+"""Proving the counters, summaries and closed months against the log, and restoring them."""
 
 from typing import TYPE_CHECKING
 
 import typer
 
-from costbook.cli.session import actor, shown, with_database
+from costbook.cli.listing import counted, say
+from costbook.cli.session import actor, with_database
 
 if TYPE_CHECKING:
-    from costbook.store.projection import Verification
+    from costbook.store.finance.proof import Proof
 
 app = typer.Typer()
 
 _MOST_SHOWN = 50
+_ALTERED = "The log of a closed month was altered; only a backup can mend that."
 
 
 @app.command(rich_help_panel="Operate")
 def verify() -> None:
-    """Check every counter against the log. Exits with 1 on any difference."""
-    from costbook.store import projection
+    """Check counters, summaries and closed months against the log. Exits with 1 if any differs."""
+    from costbook.store.finance import proof
 
-    found = with_database(projection.verify)
+    found = with_database(proof.verify)
     _show(found)
     if found.differences:
-        typer.echo(f"{len(found.differences):,} differences; `costbook rebuild` mends them.")
+        remedy = _ALTERED if found.altered else "`costbook rebuild` mends them."
+        say(f"{counted(found.differences, 'difference')}. {remedy}")
         raise typer.Exit(1)
-    typer.echo(f"Verified: {found.counters:,} counters agree with {found.entries:,} entries.")
+    say(
+        f"Verified: {found.counters.counters:,} counters agree with {found.counters.entries:,} "
+        f"entries, as do the summaries and {counted(found.closed_months, 'closed month')}."
+    )
 
 
 @app.command(rich_help_panel="Operate")
 def rebuild() -> None:
-    """Restore the counters from the log. Safe while traffic runs."""
-    from costbook.store import projection
+    """Restore the counters and summaries from the log. Safe while traffic runs."""
+    from costbook.store.finance import proof
 
-    found = with_database(lambda db: projection.rebuild(db, actor()))
+    found = with_database(lambda db: proof.rebuild(db, actor()))
     _show(found)
-    typer.echo(f"Mended {len(found.differences):,} differences in {found.counters:,} counters.")
+    mended = counted(found.differences - len(found.altered), "difference")
+    say(f"Mended {mended} in {found.counters.counters:,} counters and the summaries.")
+    if found.altered:
+        say(_ALTERED)
+        raise typer.Exit(1)
 
 
-def _show(found: "Verification") -> None:
-    for place, budget, field, stored, expected in found.differences[:_MOST_SHOWN]:
+def _show(found: "Proof") -> None:
+    for place, budget, field, stored, expected in found.counters.differences[:_MOST_SHOWN]:
         where = " ".join(filter(None, (budget or place.scope, place.key, place.period.name)))
-        typer.echo(shown(f"{where}: {field} is {stored:,}, and the log gives {expected:,}"))
+        say(f"{where}: {field} is {stored:,}, and the log gives {expected:,}")
+    for name, rows in found.summaries.items():
+        say(f"summary {name}: differs from the log in {counted(rows, 'row')}")
+    for line in found.altered:
+        say(line)

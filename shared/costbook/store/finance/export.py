@@ -106,7 +106,6 @@ async def export(
     through, mark = await cursor.fetchone() or (0, "0-0")
     if format == "focus":
         state = await summaries.folded(db)
-        assert state
         layout = layouts.focus(state.timezone, zero_billed=zero_billed)
     elif format == "jsonl":
         layout = layouts.json_lines()

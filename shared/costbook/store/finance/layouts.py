@@ -128,7 +128,7 @@ def focus(timezone: str, *, zero_billed: bool = False) -> Layout:
         select {", ".join(cells.values())} from finance.entries, lateral (
             select key as charge, (value ->> 0)::bigint as used, (value ->> 1)::numeric as rate,
                 trim_scale(coalesce((value ->> 2)::numeric, cost_usd)) as cost, seller, sold
-            from (select {text_cell(seller)} as seller, {text_cell(sold)} as sold offset 0) as named,
+            from (select {text_cell(seller)} as seller, {text_cell(sold)} as sold offset 0) as _,
                 jsonb_each(coalesce(nullif(charges::jsonb, '{{}}'),
                     jsonb_build_object('call', jsonb_build_array(calls))))
             where cost_usd is not null

@@ -47,7 +47,8 @@ async def list_quarantined(
         select id, at, status, conflict, tenant, event_id, reason,
             substr(body, 1, {BODY_BYTES_LISTED})
         from costbook.quarantine
-        where status = coalesce(%(status)s, status) and (%(after)s::bigint is null or id < %(after)s)
+        where status = coalesce(%(status)s, status)
+            and (%(after)s::bigint is null or id < %(after)s)
             and (%(tenant)s::text is null or tenant = %(tenant)s)
         order by id desc limit %(limit)s
         """,

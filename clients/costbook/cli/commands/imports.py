@@ -1,0 +1,63 @@
+"""Past usage from a file."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from costbook.cli.finance import DateOrder, DecimalMark, Encoding, progress_bar, reading, style_of
+from costbook.cli.listing import counted
+from costbook.cli.session import actor, shown, with_database
+from costbook.core.money import dollars
+
+app = typer.Typer()
+
+
+@app.command("import", rich_help_panel="Finance")
+def import_(
+    file: Annotated[Path, typer.Argument(help="CSV or JSON Lines; - is standard input.")],
+    tenant: Annotated[str | None, typer.Option(help="Whose every row is.")] = None,
+    timezone: Annotated[str | None, typer.Option(help="Of the times that name none.")] = None,
+    date_order: DateOrder = None,
+    decimal_mark: DecimalMark = None,
+    encoding: Encoding = "utf-8",
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMNS", help="Leave these out; with commas.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check the file.")] = False,
+) -> None:
+    """Book history, with the columns of finance.usage. Importing twice adds nothing."""
+    from costbook.store.finance.importing import import_history
+
+    style = style_of(timezone, date_order, decimal_mark, encoding)
+    with reading(file) as source, progress_bar("Importing") as progress:
+        done = with_database(
+            lambda db: import_history(
+                db,
+                source,
+                style,
+                actor=actor(),
+                name=shown(file.name),
+                tenant=tenant,
+                ignore=[name for names in ignore or () for name in names.split(",")],
+                dry_run=dry_run,
+                progress=progress,
+            )
+        )
+    if dry_run:
+        return typer.echo(f"Read {counted(done.rows, 'row')}, all valid. Nothing was imported.")
+    typer.echo(
+        f"Imported {counted(done.added, 'row')} costing {dollars(done.cost_usd)}; "
+        f"{done.duplicates:,} were there already."
+    )
+    if done.unpriced > 0:
+        typer.echo(f"{counted(done.unpriced, 'call')} could not be priced; see `costbook status`.")
+    if done.conflicts:
+        lines = ", ".join(map(str, done.conflict_lines))
+        typer.echo(
+            f"error: {counted(done.conflicts, 'row')} had the id of another event (line {lines}"
+            f"{', …' * (done.conflicts > len(done.conflict_lines))}); "
+            "see `costbook quarantine list`",
+            err=True,
+        )
+        raise typer.Exit(1)

@@ -1,0 +1,40 @@
+"""Everything that follows from the log, checked against it."""
+
+from typing import NamedTuple
+
+from costbook.store import projection, summaries
+from costbook.store.config import changing
+from costbook.store.database import Database
+from costbook.store.finance import closing
+
+
+class Proof(NamedTuple):
+    counters: projection.Verification
+    summaries: dict[str, int]  # wrong rows, by summary
+    closed_months: int
+    altered: list[str]  # in closed months; nothing but a backup can mend these
+
+    @property
+    def differences(self) -> int:
+        return len(self.counters.differences) + sum(self.summaries.values()) + len(self.altered)
+
+
+async def verify(db: Database) -> Proof:
+    """Takes no lock."""
+    return await _with_the_rest(db, await projection.verify(db))
+
+
+async def rebuild(db: Database, actor: str) -> Proof:
+    """Restore the counters and summaries that differ, and return what was found."""
+    found = await _with_the_rest(db, await projection.rebuild(db, actor))
+    if found.summaries:
+        await summaries.refold(db)
+        async with changing(db, actor, hold_traffic=False) as change:
+            change.audit("rebuild", (), {"summaries": found.summaries})
+    return found
+
+
+async def _with_the_rest(db: Database, counters: projection.Verification) -> Proof:
+    closed = await closing.closed_months(db)
+    wrong = await summaries.differences(db)
+    return Proof(counters, wrong, len(closed), await closing.differences(db, closed))

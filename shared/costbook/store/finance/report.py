@@ -1,0 +1,40 @@
+"""Spend with its total, ready to show."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from costbook.core.cents import in_cents, total_of
+from costbook.store import spend
+from costbook.store.database import Database
+from costbook.store.selection import Selection
+from costbook.store.spend import SpendRow
+from costbook.store.summaries import MEASURES
+
+
+class Report(msgspec.Struct):
+    by: list[str]
+    rows: list[SpendRow]
+    total: SpendRow
+
+
+async def report(
+    db: Database,
+    selection: Selection,
+    by: Sequence[str],
+    *,
+    timezone: str | None = None,
+    cents: bool = False,
+) -> Report:
+    """With `cents`, amounts are rounded so that the rows still add up to the total."""
+    by = spend.grouping(by)
+    rows = await spend.spend(db, by=by, timezone=timezone, **selection._asdict())
+    total = SpendRow(())
+    for name in MEASURES:
+        values = [getattr(row, name) for row in rows]
+        if cents and name.endswith("_usd"):
+            values = in_cents(values)
+            for row, value in zip(rows, values, strict=True):
+                setattr(row, name, value)
+        setattr(total, name, total_of(values) if name.endswith("_usd") else sum(values))
+    return Report(by, rows, total)

@@ -1,0 +1,96 @@
+"""Costing past events again, after a price was wrong or missing."""
+
+from collections.abc import Iterable
+from decimal import Decimal
+
+import msgspec
+from psycopg import sql
+
+from costbook.core.corrections import correction, repriced
+from costbook.core.events import Entry
+from costbook.core.money import ZERO
+from costbook.store import summaries
+from costbook.store.config import ConfigCache, changing
+from costbook.store.database import Database
+from costbook.store.finance import stored
+from costbook.store.finance.corrections import post, stated
+from costbook.store.finance.export import PAGE_ENTRIES, Progress
+from costbook.store.selection import Selection
+
+_EVENTS_PER_LOCK = 250
+
+
+class Repriced(msgspec.Struct):
+    provider: str | None
+    model: str | None
+    calls: int = 0  # whose cost changed
+    before_usd: Decimal = ZERO
+    after_usd: Decimal = ZERO
+    still_unpriced_calls: int = 0
+
+
+async def reprice(
+    db: Database,
+    selection: Selection,
+    *,
+    reason: str,
+    actor: str,
+    estimates: bool = False,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+) -> list[Repriced]:
+    """Apply today's price tables, as of each call's own time. Safe to repeat or to interrupt.
+
+    A cost that a caller gave is left alone, unless it is an estimate and `estimates` is set.
+    """
+    reason, cache = reason if dry_run else stated(reason), ConfigCache()
+    wanted = sql.SQL(
+        "({} and model is not null and (cost_source in ('price-table', 'unpriced')"
+        " or cost_source = 'estimate' and ({} or charges is not null))) is true"
+    ).format(selection.condition(), estimates)
+    lines: dict[tuple[str | None, str | None], Repriced] = {}
+
+    def line_of(event: Entry) -> Repriced:
+        return lines.setdefault(
+            (event.provider, event.model), Repriced(event.provider, event.model)
+        )
+
+    def tally(events: Iterable[Entry]) -> list[Entry]:
+        entries = []
+        for event in events:
+            if changes := repriced(event, cache.config):
+                line = line_of(event)
+                line.calls += 1
+                line.before_usd += event.cost_usd or ZERO
+                line.after_usd += changes["cost_usd"]
+                entries += correction(event, "reprice", changes, reason, actor)
+        return entries
+
+    state = await summaries.folded(db)
+    for start in range(0, state.last, PAGE_ENTRIES):
+        end = min(start + PAGE_ENTRIES, state.last)
+        page = sql.SQL("seq > {} and seq <= {} and {}").format(start, end, wanted)
+        events, config = await stored.entries(db, "standing", page), await cache.refresh(db)
+        due = []
+        for seq, event in events.items():
+            if repriced(event, config):
+                due.append(seq)
+            elif event.cost_usd is None:
+                line_of(event).still_unpriced_calls += 1
+        if dry_run:
+            tally(events[seq] for seq in due)
+            due = []
+        for first in range(0, len(due), _EVENTS_PER_LOCK):
+            some = sql.SQL("seq = any({}::bigint[])").format(due[first : first + _EVENTS_PER_LOCK])
+            async with changing(db, actor, cache) as change:
+                # Read again, in case they were corrected meanwhile.
+                entries = tally((await stored.entries(db, "standing", some)).values())
+                await post(change, entries)
+        if progress:
+            progress(end, state.last)
+    found = sorted(lines.values(), key=lambda line: (line.provider or "", line.model or ""))
+    if not dry_run and (calls := sum(line.calls for line in found)):
+        async with changing(db, actor, cache, hold_traffic=False) as change:
+            models = [line.model or "" for line in found if line.calls]
+            change.audit("reprice", models, {"calls": calls, "reason": reason})
+    return found
