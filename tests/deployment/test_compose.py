@@ -11,12 +11,10 @@ from types import SimpleNamespace
 
 import psycopg
 import pytest
-from typer.main import get_command
 
 from costbook.cli.local import postgres, programs
 from costbook.cli.local.child import Child
 from costbook.cli.local.ports import HOST, free_port
-from costbook.cli.main import build
 from costbook.sdk import AsyncClient
 from tests.support.servers import ROOT, running
 
@@ -174,6 +172,5 @@ async def test_its_commands_make_a_working_ledger(deployment):
         assert connection.execute("SELECT cost_usd FROM finance.usage").fetchall() == [(1,)]
 
 
-@pytest.mark.skipif("api" not in get_command(build()).commands, reason="there is no `costbook api`")
 def test_its_api_becomes_healthy(deployment):
     assert deployment.start("api").is_ready()

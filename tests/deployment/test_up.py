@@ -14,6 +14,7 @@ import tempfile
 from decimal import Decimal
 from pathlib import Path
 
+import httpx
 import psutil
 import psycopg
 import pytest
@@ -154,6 +155,22 @@ async def test_a_ledger_under_a_private_home_keeps_its_data_and_addresses(up, pr
     second.end(signal.SIGTERM)
 
 
+def test_its_link_has_an_admins_token_which_is_replaced_once_revoked(up, private_folder):
+    def ask(running, method, path):
+        url, token = running.env["COSTBOOK_API_URL"], running.env["COSTBOOK_TOKEN"]
+        assert f"{url}/#token={token}" in running.output()
+        return httpx.request(method, url + path, headers={"Authorization": f"Bearer {token}"})
+
+    first = up(private_folder / "data").ready()
+    assert mode(private_folder / "data/servers/token") == 0o600
+    assert ask(first, "DELETE", "/v1/tokens/local").json()["role"] == "admin"
+    first.end()
+
+    second = up(private_folder / "data").ready()
+    assert second.env["COSTBOOK_TOKEN"] != first.env["COSTBOOK_TOKEN"]
+    assert ask(second, "GET", "/v1/me").json()["role"] == "admin"
+
+
 async def test_two_run_side_by_side_and_one_moves_off_a_port_that_was_taken(up, private_folder):
     budgets = private_folder / "budgets.toml"
     budgets.write_text(BUDGETS)
@@ -175,7 +192,7 @@ async def test_each_crashed_child_is_restarted(up, private_folder):
     running = up(private_folder / "data").ready()
     assert await running.spend(1) == 1
 
-    for name in ("postgres", "nats", "ledger", "enforcer"):
+    for name in ("postgres", "nats", "ledger", "enforcer", "api"):
         crashed = running.pid(name)
         os.kill(crashed, signal.SIGKILL)
         await eventually(lambda: running.pid(name) not in (0, crashed))  # noqa: B023

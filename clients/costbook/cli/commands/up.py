@@ -48,6 +48,7 @@ def up(
     with interrupt_once(), contextlib.suppress(KeyboardInterrupt), stack:
         typer.echo(f"Costbook is ready. Its data and logs are in {stack.folder}.")
         typer.echo(_how_to_connect(stack.folder))
+        typer.echo(f"The dashboard, signed in as an admin: {stack.sign_in_link}")
         typer.echo("Press Ctrl-C to stop.")
         while True:
             time.sleep(1)

@@ -11,6 +11,10 @@ import msgspec
 from costbook.cli.local.child import is_left_over
 from costbook.cli.local.ports import free_port, is_free
 from costbook.core.errors import InvalidInputError
+from costbook.store import tokens
+from costbook.store.database import Database
+
+_TOKEN_NAME = "local"
 
 
 def _password() -> str:
@@ -48,6 +52,18 @@ def settle_access(folder: Path, names: Iterable[str], api_port: int | None) -> A
     access.ports = ports
     write_private(file, msgspec.json.encode(access))
     return access
+
+
+async def settle_token(db: Database, folder: Path) -> str:
+    """Last time's admin token, or a new one if that was revoked or the database was replaced."""
+    file = folder / "token"
+    if file.exists() and await tokens.find_live(db, [tokens.digest_of(secret := file.read_text())]):
+        return secret
+    if any((t.name, t.tenant) == (_TOKEN_NAME, None) for t in await tokens.list_tokens(db)):
+        await tokens.revoke(db, _TOKEN_NAME, actor="costbook up")
+    issued = await tokens.create(db, _TOKEN_NAME, "admin", actor="costbook up")
+    write_private(file, issued.secret.encode())
+    return issued.secret
 
 
 def write_private(file: Path, content: bytes) -> None:

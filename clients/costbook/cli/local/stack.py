@@ -12,9 +12,10 @@ from typing import Self
 
 import psycopg
 
-from costbook.cli.local.access import settle_access, write_private
+from costbook.cli.local.access import settle_access, settle_token, write_private
 from costbook.cli.local.child import Child, try_lock
 from costbook.cli.local.nats import Nats
+from costbook.cli.local.ports import HOST
 from costbook.cli.local.postgres import Postgres
 from costbook.cli.local.service import Service
 from costbook.cli.local.supervisor import Supervisor
@@ -23,7 +24,7 @@ from costbook.core.errors import UnavailableError
 from costbook.store import budgets, config, database
 from costbook.store.migrate import migrate
 
-SERVICES = ("ledger", "enforcer")
+SERVICES = ("ledger", "enforcer", "api")
 DATABASE = "costbook"
 
 STARTER_BUDGETS = b"""
@@ -91,6 +92,10 @@ class LocalStack:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
+    @property
+    def sign_in_link(self) -> str:
+        return "{COSTBOOK_API_URL}/#token={COSTBOOK_TOKEN}".format(**self.env)
+
     def process_env(self) -> dict[str, str]:
         """The whole environment for a process that is to use this stack and no other."""
         env = {name: value for name, value in os.environ.items() if name not in _TLS_VARIABLES}
@@ -117,12 +122,15 @@ class LocalStack:
         migrate(postgres.url(DATABASE))
         # In a thread, because the caller may be inside an event loop.
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, self._prepare_ledger(postgres.url(DATABASE))).result()
+            preparing = self._prepare_ledger(postgres.url(DATABASE), home)
+            token = thread.submit(asyncio.run, preparing).result()
 
         env = {**self.process_env(), "COSTBOOK_DATABASE_URL": postgres.fastest_url(DATABASE)}
         self._run(*(Service(name, home, access.ports[name], env) for name in SERVICES))
         self._cleanup.enter_context(Supervisor(self.children.values(), self._report))
 
+        self.env["COSTBOOK_API_URL"] = f"http://{HOST}:{access.ports['api']}"
+        self.env["COSTBOOK_TOKEN"] = token
         self._cleanup.callback(self.env_file.unlink, missing_ok=True)
         lines = (f"{name}={value}\n" for name, value in self.env.items())
         write_private(self.env_file, "".join(lines).encode())
@@ -161,10 +169,12 @@ class LocalStack:
         for child in children:
             child.wait_until_ready()
 
-    async def _prepare_ledger(self, database_url: str) -> None:
+    async def _prepare_ledger(self, database_url: str, home: Path) -> str:
+        """Gives the admin's token."""
         async with database.connect(database_url) as db:
             if self._budgets is not None:
                 await budgets.apply(db, self._budgets, actor="costbook up")
             elif (await config.load(db)).revision == 0:
                 await budgets.apply(db, read_budgets(STARTER_BUDGETS), actor="costbook up")
                 self._report(_STARTER_NOTE)
+            return await settle_token(db, home)

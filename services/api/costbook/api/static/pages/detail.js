@@ -27,7 +27,7 @@ export function detail({ name, query: { id, tenant }, signal }) {
     fill(actions, !summary.stop && stopButton(scope, summary.tenant, id));
     fill(body, overview(summary));
     body.ariaBusy = null;
-    if (total && total !== JSON.stringify(summary.total)) calls.refresh();
+    if (total !== JSON.stringify(summary.total)) calls.refresh();
     total = JSON.stringify(summary.total);
   }
   function onState(now) {
@@ -53,8 +53,10 @@ function overview({ total, by, budgets, approvals, stop, executions }) {
   const estimated = exact(total.estimated_usd) > 0n && `${dollars(total.estimated_usd)} of it is estimated`;
   const part = (name) =>
     card({ title: `By ${name}` }, ranking(by[name].slice(0, 8).map((each) => [each.name ?? `No ${name}`, each.cost_usd])));
-  const bar = (each) =>
-    meter(each.state.budget, each, each.state.resets_at && `resets ${fromNow(each.state.resets_at)}`);
+  const bar = (each) => {
+    const { budget, resets_at } = each.state;
+    return meter([budget, resets_at && h("span.muted.small", ` resets ${fromNow(resets_at)}`)], each);
+  };
   return [
     stop && stopBanner(stop),
     approvals.map(approvalBanner),

@@ -2,13 +2,13 @@ import { path, send, session } from "../api.js";
 import { h } from "../dom.js";
 import { exact, measured, unit } from "../money.js";
 import { ask } from "./form.js";
-import { banner, button, link } from "./layout.js";
+import { banner, button, keyLink } from "./layout.js";
 
 export function approvalBanner(approval) {
-  const { id, state, tenant, execution } = approval;
+  const { id, state, tenant } = approval;
   const amount = (value) => measured(state.measure, value) + unit(state.measure);
   const needs = exact(approval.needed) ? `, and its next call needs up to ${amount(approval.needed)}` : "";
-  const why = `used ${amount(state.spent)} of the ${amount(state.limit)} that ${state.budget} allows${needs}.`;
+  const why = `used ${amount(state.spent)} of ${amount(state.limit)} in the budget “${state.budget}”${needs}.`;
   const text = `The ${state.scope} ${state.key} has ${why}`;
   const approve = () =>
     ask({
@@ -36,7 +36,7 @@ export function approvalBanner(approval) {
       done: "Rejected.",
       submit: () => send("POST", path`approvals/${id}/reject`),
     });
-  const key = execution ? link("executions", { id: execution, tenant }, state.key) : state.key;
+  const key = keyLink(state.scope, tenant, state.key);
   const within = state.tenant && state.scope !== "tenant" ? ` of ${tenant}` : "";
   return banner(
     "amber",

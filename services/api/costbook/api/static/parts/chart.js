@@ -8,7 +8,7 @@ const MOST_TICKS = 6;
 
 function step(highest) {
   for (let power = ONE / 10n ** 6n; ; power *= 10n) {
-    const found = [10n, 15n, 20n, 25n, 30n, 40n, 50n, 75n].find((n) => n * power * LINES >= highest);
+    const found = [10n, 15n, 20n, 25n, 30n, 40n, 50n, 60n, 80n].find((n) => n * power * LINES >= highest);
     if (found) return found * power;
   }
 }

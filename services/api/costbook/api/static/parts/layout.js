@@ -37,10 +37,21 @@ export const figures = (...items) =>
     ),
   );
 
-export const cost = (amount) => h("span", { title: dollars(amount, 12) }, dollars(amount));
+export function cost(amount) {
+  const text = dollars(amount);
+  const aligned = text.startsWith("$0.") && text !== "$0.00" ? text.padEnd(7, "0") : text;
+  return h("span", { title: dollars(amount, 12) }, aligned);
+}
+
 export const ago = (at) => h("time", { datetime: at, title: moment(at) }, fromNow(at));
 
 export const link = (page, query, text) => h("a", { href: withQuery(`#/${page}`, query) }, text);
+
+/** A counter's key, leading to its own page if it has one. */
+export function keyLink(scope, tenant, key) {
+  if (scope === "tenant") return link("overview", { tenant: key }, key);
+  return ["thread", "execution"].includes(scope) ? link(`${scope}s`, { id: key, tenant }, key) : key;
+}
 
 /** `key` tells it from the same button of another item. */
 export const button = (text, key, onclick, kind = "") =>

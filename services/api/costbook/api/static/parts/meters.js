@@ -4,9 +4,8 @@ import { h } from "../dom.js";
 import { count, exact, measured, percent, unit } from "../money.js";
 import { fromNow, periodMs } from "../time.js";
 import { refuses, tone, usedPercent } from "../tone.js";
-import { cost, pill } from "./layout.js";
+import { cost, keyLink, pill } from "./layout.js";
 
-const PER = { none: "in all" };
 const ACTIONS = { pause: "pauses for approval", wait: "waits", warn: "only warns", none: "only counts" };
 
 const piece = (share) => h("span", { "--share": `${Math.max(0, Math.min(share, 100))}%` });
@@ -24,7 +23,7 @@ function forecast({ period, resets_at, measure, spent, limit }) {
   return lasts > elapsed ? `on pace to run out ${fromNow(end - length + lasts)}` : null;
 }
 
-export function meter(label, { state, condition }, ...notes) {
+export function meter(label, { state, condition }) {
   const { measure, spent, limit, held, unsettled } = state;
   const used = usedPercent(state);
   const amounts = `of ${measured(measure, limit)}${unit(measure)}`;
@@ -33,7 +32,6 @@ export function meter(label, { state, condition }, ...notes) {
     unsettled && `${measured(measure, unsettled)} unsettled`,
     held && `${measured(measure, held)} held`,
     !refuses(condition) && forecast(state),
-    ...notes,
   ];
   const bar = {
     role: "meter",
@@ -49,18 +47,18 @@ export function meter(label, { state, condition }, ...notes) {
 }
 
 export function describe({ scope, period = "none", action, resets_at }) {
-  const parts = [`Each ${scope}, ${PER[period] ?? `per ${period}`}`, ACTIONS[action]];
+  const parts = [`Each ${scope}${period === "none" ? "" : `, per ${period}`}`, ACTIONS[action]];
   return [...parts, resets_at && `resets ${fromNow(resets_at)}`].filter(Boolean).join(" · ");
 }
 
 /** A budget's fullest counters. */
 export function counters(status) {
   const rows = status.counters.map(({ tenant, key, condition, meters, spent_usd }) => {
-    const label = [key, tenant && status.scope !== "tenant" && h("span.muted", ` ${tenant}`)];
+    const label = [keyLink(status.scope, tenant, key), tenant && status.scope !== "tenant" && h("span.muted", ` ${tenant}`)];
     if (!meters.length) return h("li", h("div.line", h("span.clip", label), cost(spent_usd)));
     return meters.map((each) => meter(label, condition === "stopped" ? { ...each, condition } : each));
   });
-  const unchecked = status.unattributed_calls > 0 && [
+  const unchecked = exact(status.unattributed_usd) > 0n && [
     cost(status.unattributed_usd),
     ` had no ${status.scope}, and so no limit here.`,
   ];
