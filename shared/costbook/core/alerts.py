@@ -51,7 +51,7 @@ def _alert_crossed(
 
 
 def rearm(sheet: Worksheet, place: Place) -> None:
-    """After a correction lowers spend below a limit, reaching it again must abort again."""
+    """A correction or a recount may have lowered spend: reaching the limit must abort again."""
     counter = sheet.counters[place.id]
     for rule in sheet.rules(place):
         for measure, limit, spent, _, _ in counter.gauges(rule):

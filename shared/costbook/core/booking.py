@@ -16,7 +16,7 @@ from costbook.core.events import CostSource, Entry, Event, Identity, Rejected
 from costbook.core.model_names import full_name
 from costbook.core.money import ZERO
 from costbook.core.price_book import set_price_command
-from costbook.core.routing import Place, Route
+from costbook.core.routing import Route
 from costbook.core.worksheet import Worksheet
 
 _CONFLICT = "an event with this tenant and id, but other content, is already recorded"
@@ -102,23 +102,20 @@ def count(
     sheet: Worksheet, entries: Sequence[Entry], routes: Sequence[Route], *, alerts: bool = True
 ) -> None:
     """Add entries to their counters, and close the holds that they settle."""
-    touched: dict[str, Place] = {}
+    touched = {place.id: place for route in routes for place in route}
     counters, absent = sheet.counters, sheet.absent
-    lowered: list[Place] = []
+    for name, place in touched.items():
+        if alerts and (notes := counters[name].notes) and notes.sent:
+            rearm(sheet, place)
     for entry, route in zip(entries, routes, strict=True):
         if absent and entry.execution and route[len(entry.ancestors)].id in absent:
             sheet.open_executions(entry, route, entry.counted_at)
         usd, tokens = entry.cost_usd or ZERO, entry.input_tokens + entry.output_tokens
         for place in route:
             counters[place.id].spend(usd, tokens, entry.calls)
-            touched[place.id] = place
-        if entry.kind != "usage":
-            lowered += route
-        elif sheet.holds:
+        if sheet.holds and entry.kind == "usage":
             sheet.take_hold((entry.tenant, entry.id))
     sheet.changed |= touched
-    for place in lowered:
-        rearm(sheet, place)
     if alerts:
         for place in touched.values():
             alert_thresholds(sheet, place)

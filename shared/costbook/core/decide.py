@@ -50,7 +50,10 @@ def decide(sheet: Worksheet, request: Check | Admit | Renew | Release, route: Ro
     if isinstance(request, Check):
         return _check(sheet, request, route)
     if isinstance(request, Admit):
-        return _admit(sheet, request, route)
+        decision = _admit(sheet, request, route)
+        if request.ancestors and not decision.allowed:
+            _forget_unopened(sheet, route[len(request.ancestors)].id)
+        return decision
     if isinstance(request, Renew):
         return _renew(sheet, request)
     release(sheet, (request.tenant, request.id))
@@ -111,12 +114,11 @@ def _start(sheet: Worksheet, check: Check, route: Route) -> Decision:
         return decision
     assessment = Assessment(sheet, route, depth, None)
     obstacle = assessment.binding
-    if obstacle is None or (obstacle.verdict is Verdict.PAUSED and obstacle.place is place):
+    if obstacle is None or (obstacle.verdict is Verdict.PAUSED and obstacle.place.own):
         sheet.open_executions(check, route, sheet.now)
         counter.noted().run = after
     decision = _read(sheet, check, route)
-    if place.id not in sheet.changed:
-        counter.notes = None
+    _forget_unopened(sheet, place.id)
     return decision
 
 
@@ -178,6 +180,12 @@ def _admit(sheet: Worksheet, call: Admit, route: Route) -> Decision:
         sheet.open_executions(call, route, sheet.now)
     sheet.put_hold(hold, route)
     return _held(hold, _remaining(assessment))
+
+
+def _forget_unopened(sheet: Worksheet, name: str) -> None:
+    """Or the rest of the batch would be judged by limits that were never pinned."""
+    if name in sheet.absent and name not in sheet.changed:
+        sheet.counters[name].notes = None
 
 
 def _renew(sheet: Worksheet, renew: Renew) -> Decision:

@@ -1,0 +1,49 @@
+"""The real decision code against the model, over seeded histories.
+
+SIMULATION_SEEDS=17 runs one seed again, and SIMULATION_SEEDS=0-9999 runs many more.
+"""
+
+import os
+from collections import Counter
+
+import pytest
+
+from costbook.core.counters import Counter as RealCounter
+from tests.simulation.world import World
+
+_STEPS = 400
+_MUST_OCCUR = """
+    limit.budget limit.tokens limit.calls limit.in_flight limit.depth limit.stopped budget.paused
+    wait.holds wait.period wait.receipts hold.closed price.unknown
+    recorded duplicate conflict unsettled granted rejected lowered abort
+"""
+
+
+def simulate(seeds):
+    seen = Counter()
+    for seed in seeds:
+        world = World(seed)
+        try:
+            world.run(_STEPS)
+        except Exception as error:
+            error.add_note(f"To repeat: SIMULATION_SEEDS={seed} pytest tests/simulation")
+            raise
+        seen += world.referee.seen
+    return seen
+
+
+@pytest.mark.timeout(0)
+def test_every_reply_agrees_with_the_model():
+    first, _, last = os.environ.get("SIMULATION_SEEDS", "0-119").partition("-")
+    seen = simulate(range(int(first), int(last or first) + 1))
+    if "SIMULATION_SEEDS" not in os.environ:
+        assert {name for name in _MUST_OCCUR.split() if seen[name] < 10} == set()
+
+
+def test_a_fault_is_found_and_its_seed_is_named(monkeypatch):
+    carry = RealCounter.carry
+    monkeypatch.setattr(
+        RealCounter, "carry", lambda self, hold, sign: hold.unsettled or carry(self, hold, sign)
+    )
+    with pytest.raises(AssertionError, match=r"To repeat: SIMULATION_SEEDS=\d+"):
+        simulate(range(20))
