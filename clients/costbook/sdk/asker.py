@@ -23,6 +23,9 @@ _MESSAGE_REQUESTS = 32
 _MESSAGE_BYTES = 200_000
 _MOST_WAITING = 50_000
 _RESEND_SECONDS = 0.5  # in case the replica that took it has died
+# NATS gives each copy to a replica at random, and goes on choosing one that has frozen.
+_COPIES = 4
+_MOST_COPIED_MESSAGES = 100
 _RETRY_SECONDS = 0.1
 _SWEEP_SECONDS = 0.05
 
@@ -36,6 +39,7 @@ class _Message:
     expires_at: float
     send_at: float = 0
     sends: int = 0
+    unanswered: bool = False
     problem: str = "is an enforcer running?"
 
 
@@ -117,11 +121,14 @@ class Asker:
             msgspec.json.encode(deadline),
             message.requests,
         )
-        message.send_at = now + _RESEND_SECONDS * min(message.sends + 1, 2)
+        copied = message.unanswered and len(self._messages) <= _MOST_COPIED_MESSAGES
+        message.send_at = now + _RESEND_SECONDS * (2 if message.sends and not copied else 1)
         if self._connection.ready.is_set():
+            message.unanswered = True
             self.resends += message.sends > 0
             message.sends += 1
-            await self._connection.publish(subjects.CHECK, body, subject)
+            for _ in range(_COPIES if copied else 1):
+                await self._connection.publish(subjects.CHECK, body, subject)
         else:
             message.send_at = now
 
@@ -149,6 +156,7 @@ class Asker:
         message = self._messages.get(received.subject)
         if message is None:
             return
+        message.unanswered = False
         if not received.data:  # the server's own word that nobody is listening
             message.problem = "no enforcer is running"
             message.send_at = time.monotonic() + _RETRY_SECONDS

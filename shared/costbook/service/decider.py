@@ -32,8 +32,9 @@ class Decider:
 
     def __init__(self, cache: ConfigCache, on_notices: Callable[[], Awaitable[object]]) -> None:
         self._cache, self._on_notices = cache, on_notices
+        link = partial(Link, doubt_seconds=2)  # longer than a frozen replica keeps the lock
         self._reads, self._writes = (
-            Batcher(lane, partial(self._answer, Link()), batch_size=500, most_waiting=20_000)
+            Batcher(lane, partial(self._answer, link()), batch_size=500, most_waiting=20_000)
             for lane in ("checks", "holds")
         )
         approve = partial(self._approve, Link())

@@ -30,7 +30,7 @@ class Recorder:
     def __init__(self, service: Service) -> None:
         self._service = service
         # Two, so that Python prepares one batch while Postgres writes another.
-        workers = (partial(self._commit, Link(timeout_seconds=15)) for _ in range(2))
+        workers = (partial(self._commit, Link(None, 15, doubt_seconds=3)) for _ in range(2))
         self._batcher = Batcher("events", *workers, batch_size=1000, most_waiting=50_000)
         for status in ("recorded", "duplicate", "conflict", "quarantined"):
             _EVENTS.labels(status)

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -19,7 +21,15 @@ T = TypeVar("T")
 # No prepared statements, so that PgBouncer's transaction mode works; the hot paths call
 # functions, whose plans the server keeps anyway.
 CONNECTION_OPTIONS: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
-_DEFAULTS = {"connect_timeout": "3", "application_name": "costbook", "client_encoding": "UTF8"}
+_DEFAULTS = {
+    "connect_timeout": "3",
+    "application_name": "costbook",
+    "client_encoding": "UTF8",
+    # The system's own settings take from minutes to hours to notice that a host is gone.
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+    "keepalives_count": "3",
+}
 _NOT_MIGRATED = ("3F000", "42P01")
 _OUTAGES = ("08", "25", "40", "53", "55P03", "57", "58", "28", "3D")
 
@@ -50,6 +60,8 @@ def connection_options(url: str | None) -> dict[str, Any]:
     except psycopg.ProgrammingError:
         # Its message would repeat the URL, password and all.
         raise InvalidInputError("COSTBOOK_DATABASE_URL is not a Postgres URL") from None
+    if any("," in str(given.get(name)) for name in ("host", "hostaddr")):
+        given.setdefault("target_session_attrs", "read-write")  # a standby may be listed first
     return _DEFAULTS | given | CONNECTION_OPTIONS
 
 
@@ -64,32 +76,51 @@ async def connect(url: str | None = None) -> AsyncIterator[Database]:
 class Link:
     """One task's own connection, opened again after any failure."""
 
-    def __init__(self, url: str | None = None, timeout_seconds: float = 10) -> None:
+    def __init__(
+        self, url: str | None = None, timeout_seconds: float = 10, doubt_seconds: float = 0
+    ) -> None:
+        """After `doubt_seconds`, a silent connection is given up for a new one."""
         self._options = connection_options(url)
         self._timeout_seconds = timeout_seconds
+        self._doubt_seconds = doubt_seconds or timeout_seconds
         self._db: Database | None = None
+        self._severed = False
 
     async def run(self, work: Callable[[Database], Awaitable[T]]) -> T:
         """Raises UnavailableError. `work` may run twice, so it must be safe to repeat."""
         if self._db is not None:
             try:
-                return await self._attempt(work)
+                return await self._attempt(work, self._doubt_seconds)
             except UnavailableError:
                 pass  # the server may have restarted while this connection was idle
-        return await self._attempt(work)
+        return await self._attempt(work, self._timeout_seconds)
 
-    async def _attempt(self, work: Callable[[Database], Awaitable[T]]) -> T:
+    async def _attempt(self, work: Callable[[Database], Awaitable[T]], seconds: float) -> T:
+        self._severed = False
         try:
             with outages_as_errors():
                 if self._db is None:
                     self._db = await Database.connect(**self._options)
-                async with asyncio.timeout(self._timeout_seconds):
+                timer = asyncio.get_running_loop().call_later(seconds, self._sever, self._db)
+                try:
                     return await work(self._db)
+                finally:
+                    timer.cancel()
         except BaseException as error:
             await self.close()
-            if isinstance(error, TimeoutError):
+            if self._severed and isinstance(error, UnavailableError):
                 raise UnavailableError("Postgres did not answer in time") from None
             raise
+
+    def _sever(self, db: Database) -> None:
+        """Not a cancellation, which waits on the silent server in its turn, and which would
+        make a commit visible before a synchronous standby has it."""
+        self._severed = True
+        with (
+            contextlib.suppress(OSError, psycopg.Error),
+            socket.socket(fileno=os.dup(db.fileno())) as duplicate,
+        ):
+            duplicate.shutdown(socket.SHUT_RDWR)
 
     async def close(self) -> None:
         db, self._db = self._db, None

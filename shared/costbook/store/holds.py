@@ -19,22 +19,27 @@ _BATCH = 1000
 _decode = msgspec.json.Decoder(Hold).decode
 
 
-async def lapse_overdue(db: Database, cache: ConfigCache) -> int:
-    """Make the holds whose leases have run out unsettled."""
-    now = datetime.now(UTC)
+async def overdue(db: Database, at: datetime) -> list[Identity]:
+    """Some of the live holds whose leases had run out by then."""
     cursor = await db.execute(
         "select tenant, id from costbook.holds where not unsettled and lease_until <= %s limit %s",
-        (now, _BATCH),
+        (at, _BATCH),
     )
-    if overdue := await cursor.fetchall():
+    return await cursor.fetchall()
+
+
+async def lapse_overdue(db: Database, cache: ConfigCache, at: datetime | None = None) -> int:
+    """Make some of them unsettled."""
+    now = at or datetime.now(UTC)
+    if found := await overdue(db, now):
         async with Transaction(db) as transaction:
             await transaction.call("lock_counters")
             sheet = Worksheet(await cache.refresh(db), now)
-            await sheets.load(transaction, sheet, (), overdue)
-            for identity in overdue:
+            await sheets.load(transaction, sheet, (), found)
+            for identity in found:
                 lapse(sheet, identity)
             sheets.save(transaction, sheet)
-    return len(overdue)
+    return len(found)
 
 
 async def tidy(db: Database) -> None:

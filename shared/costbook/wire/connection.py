@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import random
 import ssl
 from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
@@ -14,6 +15,7 @@ from costbook.wire.settings import setting
 log = logging.getLogger("costbook")
 
 _RETRY_SECONDS = 0.2
+_LOOK_SECONDS = 0.25
 
 
 def address_of(url: str) -> str:
@@ -53,6 +55,7 @@ class Connection:
         self.problem = "not connected yet"
         self.ready = asyncio.Event()
         self._servers, self._name, self._inbox_prefix = _servers(url), name, inbox_prefix
+        random.shuffle(self._servers)  # or every client would crowd on the first
         self._on_connect = on_connect
         self._tls = _tls()
         self._nats: Nats | None = None
@@ -105,15 +108,23 @@ class Connection:
                     tls=self._tls,
                     inbox_prefix=self._inbox_prefix,
                     allow_reconnect=False,
-                    ping_interval=2,
+                    # A silent server is left sooner if there is another to go to.
+                    ping_interval=0.4 if self._servers[1:] else 2,  # type: ignore[arg-type]
                     max_outstanding_pings=3,
+                    # Or publishers, and the pings too, could wait on a silent server for ever.
+                    flush_timeout=0.5,
+                    flusher_queue_size=0,
                     error_cb=on_error,
                     closed_cb=on_closed,
                 )
             self._nats, self.problem = nats, ""
             await self._on_connect(nats)
             self.ready.set()
-            await closed.wait()
+            # nats-py never calls `on_closed` if its last write hangs or fails.
+            while not nats.is_closed:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_LOOK_SECONDS):
+                        await closed.wait()
             self.problem = self.problem or "the connection was closed"
         finally:
             self.ready.clear()

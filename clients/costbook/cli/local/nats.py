@@ -60,7 +60,8 @@ class Nats(Child):
         self.worker_url = f"nats://worker:{worker_password}@{HOST}:{port}"
         self.service_url = f"nats://service:{service_password}@{HOST}:{port}"
         self.env = password_env(worker_password, service_password)
-        self.config = ACCOUNTS
+        # By default, a frozen enforcer would go on getting its share of the checks for minutes.
+        self.config = ACCOUNTS + 'ping_interval: "5s"\n'
         self._program = programs.nats_server()
 
     def launch(self) -> None:

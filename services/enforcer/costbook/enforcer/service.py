@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from datetime import UTC, datetime
+from functools import partial
 
 from nats.aio.client import Client as Nats
 from nats.aio.msg import Msg
@@ -12,9 +13,10 @@ from nats.errors import Error as NatsError
 from costbook.core.answers import Notice
 from costbook.core.errors import CostbookError, InvalidInputError, UnavailableError
 from costbook.enforcer import webhooks
+from costbook.enforcer.lapses import Lapses
 from costbook.service.decider import Decider
 from costbook.service.runtime import Service, log_failure
-from costbook.store import deliveries, holds, notices
+from costbook.store import deliveries, holds, locks, notices
 from costbook.store.database import Link
 from costbook.wire import subjects
 from costbook.wire.codec import MAX_MESSAGE_BYTES, encode
@@ -25,6 +27,11 @@ _POLL_SECONDS = 0.25
 _MAX_REPLY_LENGTH = 256
 
 
+def _requests_of(body: bytes) -> bytes:
+    """A resend differs only in its deadline, and the answer on its way will do for both."""
+    return body.split(b'"requests"', 1)[-1]
+
+
 class Enforcer(Service):
     name = "enforcer"
 
@@ -32,13 +39,15 @@ class Enforcer(Service):
         super().__init__()
         self._decider = Decider(self.cache, self._wake)
         self._checks: Subscription | None = None
+        self._answering: dict[str, bytes] = {}  # by reply address
         self._woken = asyncio.Event()
         self._notice_link = Link()
 
     def start_loops(self) -> None:
-        lapsing, tidying = Link(), Link(timeout_seconds=120)
+        evicting, tidying = Link(timeout_seconds=2), Link(timeout_seconds=120)
         self.every(0, self._broadcast)
-        self.every(1, lambda: lapsing.run(lambda db: holds.lapse_overdue(db, self.cache)))
+        self.every(1, Lapses(self.connection, self.cache).sweep)
+        self.every(locks.LOOK_SECONDS, partial(evicting.run, locks.Evictor().look))
         self.every(10, lambda: self._tidy(tidying))
         self.every(webhooks.POLL_SECONDS, webhooks.Sender().start_due)
 
@@ -53,7 +62,10 @@ class Enforcer(Service):
     async def _take(self, message: Msg) -> None:
         reply = message.reply
         if reply.startswith(subjects.REPLY_PREFIX) and len(reply) <= _MAX_REPLY_LENGTH:
-            self.spawn(self._answer(message))
+            earlier = self._answering.get(reply)
+            if earlier is None or _requests_of(earlier) != _requests_of(message.data):
+                self._answering[reply] = message.data
+                self.spawn(self._answer(message))
 
     async def _answer(self, message: Msg) -> None:
         try:
@@ -66,6 +78,7 @@ class Enforcer(Service):
                 log_failure(error)
                 error = UnavailableError("the enforcer failed; see its log")
             data = encode(Reply(datetime.now(UTC), error=str(error), code=error.code))
+        self._answering.pop(message.reply, None)
         await self.connection.publish(message.reply, data)
 
     async def _wake(self, _: Msg | None = None) -> None:

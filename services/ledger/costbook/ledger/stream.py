@@ -66,16 +66,21 @@ class Puller:
 
     async def pull(self) -> bool:
         """Returns when the request is used up or has expired; False if nobody served it."""
-        self._left, self._status = _PULL_MESSAGES, ""
+        # A server with a raised max_payload may hold a message that no ordinary pull can take.
+        oversized = self._status == "409" and self._left == _PULL_MESSAGES
+        self._left, self._status = 1 if oversized else _PULL_MESSAGES, ""
         self._ended.clear()
-        request = {"batch": self._left, "max_bytes": _PULL_BYTES, "expires": _PULL_SECONDS * 10**9}
+        request = {"batch": self._left, "expires": _PULL_SECONDS * 10**9}
+        if not oversized:
+            request["max_bytes"] = _PULL_BYTES
+        asked = self._left
         await self.nats.publish(_NEXT, json.dumps(request).encode(), self._inbox)
         try:
             async with asyncio.timeout(_PULL_SECONDS + 0.3):
                 await self._ended.wait()
         except TimeoutError:
             return False
-        return self._left < _PULL_MESSAGES or self._status == "408"
+        return self._left < asked or self._status == "408"
 
     async def _receive(self, message: Msg) -> None:
         if message.reply:
