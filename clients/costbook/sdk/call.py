@@ -144,7 +144,8 @@ class Call:
             raise
 
     async def _record_again(self) -> None:
-        self._settle(None)
+        if not self.recorded:
+            self._settle(None)
 
     def _settle(self, error: BaseException | None) -> None:
         if self._unkept is not None:

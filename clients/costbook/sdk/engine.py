@@ -5,7 +5,7 @@ import contextlib
 import logging
 import random
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -144,12 +144,15 @@ class Engine:
             raise
 
     def release(self, tenant: str, id: str) -> None:
-        """From any thread; it is done in the background."""
+        self.persist(lambda: self.backend.ask(encode(Release(id, tenant))))
+
+    def persist(self, step: Callable[[], Awaitable[object]]) -> None:
+        """From any thread: try in the background until a hold has been closed."""
         if not self.on_own_loop:
             with contextlib.suppress(RuntimeError):  # closed; the hold will lapse
-                self.loop.call_soon_threadsafe(self.release, tenant, id)
+                self.loop.call_soon_threadsafe(self.persist, step)
         elif len(self._releases) < _MOST_RELEASES and not self._watching.done():
-            task = self.loop.create_task(self._release(encode(Release(id, tenant))))
+            task = self.loop.create_task(self._persist(step))
             self._releases.add(task)
             task.add_done_callback(self._releases.discard)
 
@@ -183,10 +186,10 @@ class Engine:
         if self._releases:
             await asyncio.wait(self._releases, timeout=timeout_seconds)
 
-    async def _release(self, request: bytes) -> None:
+    async def _persist(self, step: Callable[[], Awaitable[object]]) -> None:
         while True:
             try:
-                await self.backend.ask(request)
+                await step()
                 return
             except CostbookError:
                 await asyncio.sleep(1)

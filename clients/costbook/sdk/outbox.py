@@ -126,8 +126,12 @@ class Outbox:
                 self._wake.clear()
                 await self._let_requests_pass()
                 self._waking = self._window_full = False
-                await self._send_due()
-                timer = self._messages and self._loop.call_later(_PACE_SECONDS, self._wake.set)
+                try:
+                    await self._send_due()
+                    unfinished = bool(self._messages)
+                except OSError as error:  # out of file descriptors, most likely
+                    self.problem, unfinished = f"cannot read the spool: {error.strerror}", True
+                timer = unfinished and self._loop.call_later(_PACE_SECONDS, self._wake.set)
                 await self._wake.wait()
                 if timer:
                     timer.cancel()
@@ -147,11 +151,19 @@ class Outbox:
 
     async def _send_due(self) -> None:
         now = time.monotonic()
-        # A message that is merely queued behind others is not lost.
+        # A message that is merely queued behind others is not lost. In a stall only the last
+        # goes again: its receipt would show that the rest are lost, and copies fill the stream.
         stalled = now - self._progressed_at > _RESEND_SECONDS
+        last = next(reversed(self._messages), None) if stalled else None
         for message in [each for each in self._messages.values() if each.resend_at <= now]:
-            if stalled or not message.stored or message.start < self._latest_receipted:
+            if (
+                message.start == last
+                or not message.stored
+                or message.start < self._latest_receipted
+            ):
                 await self._send(message, now)
+                if self.problem:  # one at a time, until the stream takes one
+                    break
         while self.spool.read_through < self.spool.appended:
             paced = self._hurry or now - self._sent_at >= _PACE_SECONDS
             if len(self._messages) >= (_MOST_MESSAGES if paced else _WINDOW):

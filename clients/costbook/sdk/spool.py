@@ -89,8 +89,12 @@ class Spool:
             return None
         spool._inherited = True
         for path in sorted(folder.glob("*.jsonl")):
+            try:
+                data = path.read_bytes()
+            except OSError:  # another client has just drained it, and is removing it
+                spool.close(remove=False)
+                return None
             # A last line with no end was cut off before its `record` returned.
-            data = path.read_bytes()
             spool.appended += data.count(b"\n")
             spool.size += len(data)
             spool._segments.append(_Segment(path, spool.appended, len(data)))
