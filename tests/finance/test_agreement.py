@@ -15,6 +15,7 @@ from costbook.core.errors import InvalidInputError
 from costbook.store import database, log, summaries
 from costbook.store.config import ConfigCache
 from costbook.store.finance import export as exports
+from tests.api.site import Site
 from tests.finance.books import MONTH, event, varied_events
 
 
@@ -42,7 +43,13 @@ def summed(pairs):
     return dict(sums)
 
 
-async def test_views_report_and_exports_agree(books, monkeypatch):
+@pytest.fixture
+def api(books):
+    with Site(books.stack, services=("api",)) as site:
+        yield site.admin
+
+
+async def test_views_report_api_and_exports_agree(books, api, monkeypatch):
     monkeypatch.setattr(exports, "PAGE_ENTRIES", 64)
     monkeypatch.setattr("costbook.store.finance.parquet._GROUP_BYTES", 30_000)
     await books.seed()
@@ -57,8 +64,11 @@ async def test_views_report_and_exports_agree(books, monkeypatch):
         assert summed(books.sql(query.format("daily_spend"), month)) == due
         assert await books.costs("tenant", month=month) == due
         for format in exports.MEDIA_TYPES:
-            data = await books.exported(format, month=month)
-            assert summed(tenants_and_costs(format, data)) == due, format
+            served = api.get("/v1/export", params={"format": format, "month": f"{month:%Y-%m}"})
+            for data in (await books.exported(format, month=month), served.content):
+                assert summed(tenants_and_costs(format, data)) == due, format
+        rows = api.ok("GET /v1/spend", by="tenant", month=f"{month:%Y-%m}")["rows"]
+        assert {row["keys"][0]: Decimal(row["cost_usd"]) for row in rows} == due
         report = json.loads(books.cli("report", "--month", f"{month:%Y-%m}", "--json").stdout)
         assert {row["tenant"]: Decimal(row["cost_usd"]) for row in report["rows"]} == due
         assert Decimal(report["total"]["cost_usd"]) == sum(due.values())

@@ -7,7 +7,7 @@ import pytest
 
 from costbook.core.errors import InvalidInputError, NotFoundError
 from costbook.store import prices
-from costbook.store.finance import corrections, quarantine
+from costbook.store.finance import closing, corrections, quarantine
 from costbook.store.finance.reprice import reprice
 from costbook.store.selection import Selection
 from costbook.wire.codec import read_events
@@ -80,13 +80,14 @@ async def test_reprice_after_a_missing_and_then_a_wrong_price(books):
         rates = {"input_per_1m": rate, "output_per_1m": rate}
         await prices.set_price(books.db, "acme:new", rates, actor="ana")
 
+    await closing.close(books.db, MONTH, actor="ana", force=True)
     await set_price("2")
     dry = books.cli("reprice", "--month", "2025-10", "--model", "acme:new", "--dry-run")
     assert "Would reprice 2 calls, changing spend by $4." in dry.stdout
     assert (await books.total()).unpriced_calls == 3
     for rate, cost in (("2", 13), ("0.5", 10)):
         await set_price(rate)
-        new, other = await reprice(books.db, Selection(since=START), **WHO)
+        new, other = await reprice(books.db, Selection(month=MONTH), **WHO)
         assert (new.calls, other.still_unpriced_calls) == (2, 1)
         total = await books.total()
         assert (total.cost_usd, total.calls, total.unpriced_calls) == (cost, 4, 1)

@@ -14,6 +14,8 @@ DateOrder = Literal["dmy", "mdy"]
 DecimalMark = Literal[".", ","]
 
 _SCIENTIFIC = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
+_PLAIN = re.compile(r"0\.[0-9]{1,20}")
+_EPOCH = re.compile(r"[0-9]{10}(\.[0-9]{1,9}|[0-9]{3})?")  # seconds, or milliseconds
 _EITHER_WAY = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:(?:[., '][0-9]{2,3})*[., '][0-9]{3})")
 _CURRENCY = re.compile(r"\s*(?:us\$|\$|usd)\s*", re.I)
@@ -40,6 +42,8 @@ class Style:
     semicolons: bool = False  # such a file is often from where 1.234 is over a thousand
 
     def amount(self, text: str) -> Decimal:
+        if self.decimal_mark != "," and _PLAIN.fullmatch(text):
+            return Decimal(text)
         digits, negative = _unsigned(text)
         mark = self.decimal_mark
         if mark is None:
@@ -56,8 +60,6 @@ class Style:
         return Decimal(f"-{plain}" if negative else plain)
 
     def count(self, text: str) -> int:
-        if text.isascii() and text.isdigit() and len(text) < 19:
-            return int(text)
         digits, negative = _unsigned(text)
         if self.decimal_mark is None and _EITHER_WAY.fullmatch(digits):
             # A count has no fraction, so only a fraction of zeros leaves any doubt.
@@ -89,7 +91,7 @@ class Style:
 
     def moment(self, text: str) -> date | datetime:
         try:
-            if re.fullmatch(r"[0-9]{10}(\.[0-9]{1,9}|[0-9]{3})?", text):
+            if _EPOCH.fullmatch(text):
                 seconds = Decimal(text) / (1000 if len(text) == 13 and text.isdigit() else 1)
                 return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=int(seconds * 10**6))
             try:

@@ -98,7 +98,7 @@ def _fields(
     row: dict[str, Any], table: Table, timezone: str, ignore: Collection[str]
 ) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    tags = {}
+    tags, unknown = {}, None
     # Names are compared exactly, so those of our own exports are not tidied.
     verbatim = table.is_json or "seq" in row
     for name, value in row.items():
@@ -123,12 +123,16 @@ def _fields(
                 tags[name.removeprefix(TAG_PREFIX)] = text
         elif not isinstance(value, str) and kind in ("integer", "money", "json", "flag"):
             fields[name] = int(value) if kind == "integer" and _is_whole(value) else value
-        elif kind == "integer" and value == "0":
-            fields[name] = 0
-        elif str(value).strip().lower() not in _NULLS:
+        elif kind == "integer" and len(value) < 19 and value.isascii() and value.isdigit():
+            fields[name] = int(value)
+        elif (spelled := str(value).strip().lower()) not in _NULLS:
             fields[name] = read_cell(name, _reader(kind, table.style, timezone), value)
-    if tags and isinstance(fields.setdefault("tags", {}), dict):
-        fields["tags"] |= tags
+        elif spelled and name in ("input_tokens", "output_tokens"):
+            unknown = name
+    if unknown and "cost_usd" not in fields:
+        raise InvalidInputError(f"{unknown}: is unknown, so the row needs a cost_usd")
+    if isinstance(given := fields.get("tags", {}), dict) and (given or tags):
+        fields["tags"] = {name: text for name, text in (given | tags).items() if text is not None}
     for name in ("id", "occurred_at"):
         if name not in fields:
             raise InvalidInputError(f"{name}: is required")

@@ -156,8 +156,8 @@ def _lines(file: IO[bytes], encoding: str) -> Iterator[str]:
     except UnicodeError:
         raise _at(
             number + 1,
-            f"is not {encoding.removesuffix('-sig')} text; save the file as CSV UTF-8, "
-            "or give its --encoding, such as cp1252 or utf-16",
+            f"has a NUL or is not {encoding.removesuffix('-sig')} text; "
+            "save the file as CSV UTF-8, or give its --encoding, such as cp1252 or utf-16",
         ) from None
     finally:
         if not text.closed:

@@ -8,6 +8,7 @@ from typing import Literal
 import msgspec
 from psycopg import sql
 
+from costbook.core.columns import COLUMNS
 from costbook.core.errors import InvalidInputError
 from costbook.store import summaries
 from costbook.store.database import Database
@@ -27,6 +28,10 @@ MEDIA_TYPES: dict[Format, str] = {
 # No query stays open while a slow reader takes a page, so none holds back vacuum.
 PAGE_ENTRIES = 5000
 _MARK = "seq || '-' || (extract(epoch from recorded_at) * 1000000)::bigint"
+_DISCREET = "(select {}, {} as corrects_tenant from finance.entries) as entries".format(
+    ", ".join(f'"{name}"' for name in COLUMNS if name != "corrects_tenant"),
+    "case when corrects_tenant = tenant then tenant end",
+)
 
 
 class Export(msgspec.Struct):
@@ -88,11 +93,13 @@ async def export(
     where: Mapping[str, str] = {},
     after: str | None = None,
     zero_billed: bool = False,
+    for_tenant: bool = False,
     progress: Progress | None = None,
 ) -> Export:
     """Take a snapshot of `finance.entries`. Bad arguments raise here, before any byte is made.
 
     `after` is an earlier export's cursor. `zero_billed` sets FOCUS's BilledCost to 0.
+    `for_tenant` leaves out which other tenant a reassigned event came from.
     """
     if format not in MEDIA_TYPES:
         raise InvalidInputError(f"format: is one of {', '.join(MEDIA_TYPES)}")
@@ -111,6 +118,8 @@ async def export(
         layout = layouts.json_lines()
     else:
         layout = layouts.csv(for_spreadsheets=format == "csv")
+    if for_tenant and format != "focus":  # which has no such column
+        layout = layout._replace(select=layout.select.replace("finance.entries", _DISCREET))
     return Export(db, format, layout, selection, start, through, mark, progress)
 
 

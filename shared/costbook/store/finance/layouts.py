@@ -98,6 +98,7 @@ def focus(timezone: str, *, zero_billed: bool = False) -> Layout:
         "ChargeFrequency": "case when kind = 'credit' then 'One-Time' else 'Usage-Based' end",
         **dict.fromkeys(("ServiceProviderName", "HostProviderName"), "seller"),
         **dict.fromkeys(("InvoiceIssuerName", "ProviderName", "PublisherName"), "seller"),
+        "InvoiceId": "null",
         "ServiceCategory": "case when model > '' then 'AI and Machine Learning' else 'Other' end",
         "ServiceSubcategory": "case when model > '' then 'Generative AI' else 'Other (Other)' end",
         "ServiceName": "sold",

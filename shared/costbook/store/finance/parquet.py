@@ -9,7 +9,7 @@ from pyarrow import csv, parquet
 
 from costbook.core.columns import COLUMNS
 
-_GROUP_BYTES = 16 * 2**20
+_GROUP_BYTES = 8 * 2**20
 _TYPES = {
     "integer": arrow.int64(),
     "money": arrow.decimal128(38, 12),

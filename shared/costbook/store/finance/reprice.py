@@ -42,12 +42,19 @@ async def reprice(
     """Apply today's price tables, as of each call's own time. Safe to repeat or to interrupt.
 
     A cost that a caller gave is left alone, unless it is an estimate and `estimates` is set.
+    A month covers the calls that were made in it as well as those booked in it.
     """
     reason, cache = reason if dry_run else stated(reason), ConfigCache()
+    state = await summaries.folded(db)
+    in_month: sql.Composable = sql.SQL("true")
+    if selection.month:
+        in_month = sql.SQL(
+            "{} in (booked_month, date_trunc('month', counted_at at time zone {})::date)"
+        ).format(selection.month.replace(day=1), state.timezone)
     wanted = sql.SQL(
-        "({} and model is not null and (cost_source in ('price-table', 'unpriced')"
+        "({} and {} and model is not null and (cost_source in ('price-table', 'unpriced')"
         " or cost_source = 'estimate' and ({} or charges is not null))) is true"
-    ).format(selection.condition(), estimates)
+    ).format(selection._replace(month=None).condition(), in_month, estimates)
     lines: dict[tuple[str | None, str | None], Repriced] = {}
 
     def line_of(event: Entry) -> Repriced:
@@ -66,7 +73,6 @@ async def reprice(
                 entries += correction(event, "reprice", changes, reason, actor)
         return entries
 
-    state = await summaries.folded(db)
     for start in range(0, state.last, PAGE_ENTRIES):
         end = min(start + PAGE_ENTRIES, state.last)
         page = sql.SQL("seq > {} and seq <= {} and {}").format(start, end, wanted)
