@@ -9,9 +9,9 @@ Needs OPENAI_API_KEY. When a client disconnects, the model's stream is closed an
 what it had written is booked.
 """
 
-import contextlib
+import asyncio
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any, Literal
 
 from fastapi import FastAPI, Header
@@ -50,20 +50,29 @@ async def chat(thread: str, turn: Turn, x_user: Annotated[str, Header()]) -> Str
 
 
 async def events(given: Any, config: Any) -> AsyncIterator[str]:
-    parts = graph.astream(given, config, stream_mode=["messages", "custom", "updates"])
+    # In a task of its own: on a disconnect Starlette cancels every wait in this one, including
+    # those with which LangGraph would stop its nodes, and the model would write on.
+    queue: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
+    task = asyncio.create_task(converse(given, config, queue.put_nowait))
+    task.add_done_callback(lambda _: queue.put_nowait(None))
     try:
-        async with contextlib.aclosing(parts):
-            async for mode, part in parts:
-                if mode == "messages" and part[0].text:
-                    yield event({"type": "text", "text": part[0].text})
-                elif mode == "custom":  # costbook.cost and costbook.warning
-                    yield event(part)
-                elif mode == "updates":
-                    for interrupt in part.get("__interrupt__", ()):  # costbook.approval
-                        yield event(interrupt.value)
+        while (event := await queue.get()) is not None:
+            yield f"data: {json.dumps(event)}\n\n"
+        await task
+    finally:
+        task.cancel()
+
+
+async def converse(given: Any, config: Any, send: Callable[[dict[str, Any]], None]) -> None:
+    modes = ["messages", "custom", "updates"]
+    try:
+        async for mode, part in graph.astream(given, config, stream_mode=modes):
+            if mode == "messages" and part[0].text:
+                send({"type": "text", "text": part[0].text})
+            elif mode == "custom":  # costbook.cost and costbook.warning
+                send(part)
+            elif mode == "updates":
+                for interrupt in part.get("__interrupt__", ()):  # costbook.approval
+                    send(interrupt.value)
     except CostbookError as error:
-        yield event({"type": "error", "code": error.code, "message": str(error)})
-
-
-def event(value: dict[str, Any]) -> str:
-    return f"data: {json.dumps(value)}\n\n"
+        send({"type": "error", "code": error.code, "message": str(error)})

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import subprocess
 import sys
 from decimal import Decimal
@@ -122,12 +123,43 @@ def test_other_paid_endpoints_are_not_free(costbook):
     batch = {"completion_window": "24h", "endpoint": "/v1/responses", "input_file_id": "f"}
     with pytest.raises(UnpricedModelError, match="hold_usd"):
         client.batches.create(**batch)
+    with pytest.raises(UnpricedModelError, match="realtime"):
+        client.realtime.connect(model="gpt-realtime")
     with pytest.warns(CostbookWarning):
         client.images.generate(model="dall-e-3", prompt="a cat")
         meter(client, hold_usd=3).batches.create(**batch)
     client.moderations.create(input="free of charge")
     found = [(event.service, event.cost_usd, event.cost_source) for event in costbook.events]
     assert found == [(None, Decimal("0.5"), "estimate"), ("openai:batches", 3, "estimate")]
+
+
+def test_speech_and_a_job_with_no_budget_are_never_booked_at_zero(costbook):
+    client = meter(openai.OpenAI())
+    client.audio.speech.create(model="tts-1", voice="alloy", input="Hello")
+    with pytest.warns(CostbookWarning, match="settled later"):
+        client.fine_tuning.jobs.create(model=GPT, training_file="f")
+    speech, job = costbook.events
+    assert speech.units == {"characters": 5} and speech.cost_usd != 0
+    assert (job.cost_usd, job.cost_source) == (None, "unpriced")
+
+
+def test_events_that_arrive_in_any_pieces(costbook):
+    chunk = '{"object": "chat.completion.chunk", "choices": [%s], "usage": %s}'
+    events = [
+        chunk % ('{"delta": {"content": "é"}, "finish_reason": "stop"}', "null"),
+        chunk % ("", '{"prompt_tokens": 7, "completion_tokens": 1}'),
+    ]
+
+    def answer(_):
+        data = "".join(f": ping{end}data: {event}{end}{end}" for event in events).encode()
+        pieces = (data[start : start + size] for start in range(0, len(data), size))
+        return httpx2.Response(200, headers={"content-type": "text/event-stream"}, content=pieces)
+
+    in_memory = httpx2.Client(transport=httpx2.MockTransport(answer))
+    create = meter(openai.OpenAI(http_client=in_memory)).chat.completions.create
+    for end, size in itertools.product(("\n", "\r\n"), (1, 7, 1000)):  # noqa: B007
+        assert [part.choices[0].delta.content for part in create(**CHAT, stream=True)] == ["é"]
+    assert [event.input_tokens for event in costbook.events] == [7] * 6
 
 
 @pytest.mark.parametrize(

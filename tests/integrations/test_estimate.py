@@ -1,4 +1,5 @@
 """The input estimate, against three real tokenizers, which LiteLLM carries."""
+# ruff: noqa: RUF001
 
 import base64
 import json
@@ -62,7 +63,7 @@ def held(model="gpt-4.1", **arguments):
 def test_text_is_never_under_nor_far_over(tokenizers, name):
     text = f"{TEXTS[name]} " * 20
     most = max(len(encode(text)) for encode in tokenizers)
-    assert most <= held(messages=[{"role": "user", "content": text}])["input_tokens"] <= 2.6 * most
+    assert most <= held(messages=[{"role": "user", "content": text}])["input_tokens"] <= 2.7 * most
 
 
 def test_tools_and_schemas_count(tokenizers):

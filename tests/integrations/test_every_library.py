@@ -72,7 +72,7 @@ async def test_refusals_errors_and_limits(costbook, provider, name):
     assert provider.requests == []
 
     provider.then(status=400)
-    with pytest.raises(Exception, match="400|no"):
+    with pytest.raises(Exception, match=r"400|no"):
         await ask(name, limit=300)
     assert costbook.events == []
 

@@ -59,10 +59,16 @@ async def test_a_refusal_is_not_retried(costbook, monkeypatch):
         await routed.acompletion("main", MESSAGES)
     with pytest.raises(BudgetExceededError):
         routed.completion("main", MESSAGES)
-    assert len(asked) == 3
-    for asking in (acompletion(GPT, MESSAGES, fallbacks=["gpt-4.1-mini"]),):
-        with pytest.raises(BudgetExceededError):
-            await asking
+    assert len(asked) == 5  # each fallback asks once, as a cheaper model might fit
+    with pytest.raises(BudgetExceededError):
+        await acompletion(GPT, MESSAGES, fallbacks=["gpt-4.1-mini"])
+
+
+def test_fallbacks_that_are_set_for_the_process(costbook, provider, monkeypatch):
+    monkeypatch.setattr(litellm, "model_fallbacks", [f"anthropic/{CLAUDE}"])
+    provider.then(status=400)
+    completion(GPT, MESSAGES, max_tokens=50)
+    assert [event.model for event in costbook.events] == [CLAUDE]
 
 
 def test_a_cache_hit_is_free(costbook, provider, monkeypatch):

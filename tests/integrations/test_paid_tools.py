@@ -62,7 +62,7 @@ async def test_an_abort_cancels_an_async_tool(costbook):
 def test_a_cost_that_cannot_be_read_is_booked_at_the_hold(costbook):
     costbook.budgets(budget(max_usd=5))
     with pytest.raises(KeyError), pytest.warns(CostbookWarning):
-        paid_tool(lambda result: result["cost"], max_usd=2)(lambda: {})()
+        paid_tool(lambda result: result["cost"], max_usd=2)(lambda: {"pages": 1})()
     assert costbook.total_usd == 2
 
 

@@ -61,6 +61,24 @@ def test_a_script_its_subprocesses_and_its_own_runs_share_one_cap(stack, provide
     assert "in 7 calls" in result.stderr and "--tenant" in result.stderr
 
 
+FRAMEWORKS = """
+from langgraph.prebuilt import ToolNode
+from litellm import completion
+from langchain_anthropic import ChatAnthropic
+from pydantic_ai import Agent
+
+completion("anthropic/claude-haiku-4-5", [{"role": "user", "content": "a"}], max_tokens=50)
+Agent("openai:gpt-4.1").run_sync("b")
+ChatAnthropic(model="claude-haiku-4-5").invoke("c")  # its own limit would not fit
+"""
+
+
+def test_the_frameworks_in_an_unmodified_script(stack, provider):
+    options = ["--max-usd", "0.05", "--lower-output-limit", sys.executable, "-c", FRAMEWORKS]
+    assert "in 3 calls" in stack.cli("run", *options).stderr
+    assert spent(stack) == provider.bill_usd
+
+
 def test_it_starts_a_ledger_passes_signals_on_and_says_when_nothing_was_metered(private_folder):
     def start():
         source = "import time; print(flush=True); time.sleep(100)"

@@ -1,5 +1,6 @@
 """One library call from its hold to its record. Every integration goes through this."""
 
+import asyncio
 import contextlib
 import gc
 import threading
@@ -11,7 +12,7 @@ from typing import Any, Self, TypeVar
 from costbook.core.errors import CostbookError, InvalidInputError, NotFoundError
 from costbook.core.requests import Check
 from costbook.sdk import context
-from costbook.sdk.call import Call
+from costbook.sdk.call import Call, _Interrupt
 from costbook.sdk.enclosure import enclosed
 from costbook.sdk.errors import BudgetExceededError, BudgetPausedError, error_for
 from costbook.sdk.fields import merged
@@ -61,9 +62,9 @@ class Guard:
         self.meter = meter
         self.limit: int | None = None  # to send, in place of the request's own
         self.read_below = False  # the provider's own bytes are being read, further in
-        self._host, self._request = host, request
+        self.request, self._host = request, host
         self._route = Route(meter.book, blocking=blocking, listening=host.publish is not None)
-        self._fields = merged(merged(request.fields, meter.fields), host.fields)
+        self._fields = merged({}, request.fields | meter.fields | host.fields)
         if blocks := context.FIELDS.get():
             self._fields = merged(self._fields, blocks)
             self._fields["caller"] = request.fields.get("caller") or self._fields.get("caller")
@@ -96,8 +97,13 @@ class Guard:
     def observe(self, event: Any) -> None:
         """For a framework's events, which say less than the provider's own."""
         if not self.read_below:
-            with contextlib.suppress(CostbookError):  # an abort comes out at the next read
-                self.call.observe(event)
+            self.note(event)
+
+    def note(self, event: Any) -> None:
+        try:  # noqa: SIM105
+            self.call.observe(event)
+        except CostbookError:
+            pass  # an abort comes out at the next read
 
     def end(self, error: BaseException | None) -> None:
         engine = self._route.engine
@@ -106,7 +112,7 @@ class Guard:
                 engine.loop.call_soon_threadsafe(self.end, error)
             return
         engine.unfinished.discard(self.abandon)
-        if self._updates:
+        if self._updates and error is not None and not self._finished:
             engine.watch.runs.discard(self._updates)
         self.call.close(error)
 
@@ -132,43 +138,31 @@ class Guard:
                 events.close()
             raise
 
-    @contextlib.contextmanager
-    def working(self, *, interruptible: bool = False, covering: bool = True) -> Iterator[None]:
+    def working(self, *, interruptible: bool = False, covering: bool = True) -> "_Working":
         """Around each wait on the library. With `covering`, calls inside are this same call."""
-        call, outer = self.call, _CURRENT.get()
-        _CURRENT.set(self if covering else outer)
-        try:
-            if interruptible:
-                with call.interruptible():
-                    yield
-            else:
-                call.raise_if_aborted()
-                yield
-        except BaseException as error:
-            self.end(error)
-            if call._abort is not None and _is_foreign(error):
-                raise error_for(call._abort) from error
-            raise
-        finally:
-            _CURRENT.set(outer)
+        return _Working(self, interruptible, covering)
 
-    def pull(self, events: Iterator[T], end: Any = None) -> T:
-        """The next event, or `end`."""
-        with self.working():
-            event: T = next(events, end)
-            if event is end:
+    def pull(self, events: Iterator[T]) -> T | None:
+        """The next event, or None at the end."""
+        with _Working(self, False, True):
+            if (event := next(events, None)) is None:
                 self.call.raise_if_aborted()  # a connection that we cut may look like an end
             return event
 
-    async def apull(self, events: AsyncIterator[T], end: Any = None) -> T:
-        with self.working(interruptible=True):
-            event: T = await anext(events, end)
-            if event is end:
+    async def apull(self, events: AsyncIterator[T]) -> T | None:
+        task = asyncio.current_task()
+        assert task is not None
+        cancelling = task.cancelling()
+        with _Working(self, True, True):
+            if (event := await anext(events, None)) is None:
                 self.call.raise_if_aborted()
+            # Python 3.11's `wait_for`, which libraries put around reads, can lose a cancellation.
+            if task.cancelling() > cancelling:
+                raise asyncio.CancelledError
             return event
 
     def _opening(self) -> Steps:
-        request, fields = self._request, self._fields
+        request, fields = self.request, self._fields
         guess = self.meter.default_output_tokens + request.thinking_tokens
         if request.writes:
             asked = request.limit or guess
@@ -205,7 +199,7 @@ class Guard:
             return False
         inputs = call.input_tokens // _DEAREST_OUTPUT_RATIO
         held = inputs + (call.max_output_tokens or 0)
-        longest = inputs + _LONGEST_OUTPUT_TOKENS * self._request.answers
+        longest = inputs + _LONGEST_OUTPUT_TOKENS * self.request.answers
         return decision.held_usd * longest > decision.remaining_usd * held
 
     def _asking(self, attempt: Callable[[], Coroutine[Any, Any, Any]]) -> Steps:
@@ -246,17 +240,19 @@ class Guard:
         if self._finished:
             return
         self._finished = True
+        updates = self._updates
         try:
-            if response is not None and not self.read_below:
-                self.call.record(response)
-        finally:
-            self.end(None)
-        if (updates := self._updates) and self._host.publish:
-            self._route.engine.watch.runs.add(updates)
             try:
-                yield updates.gather()
+                if response is not None and not self.read_below:
+                    self.call.record(response)
             finally:
+                self.end(None)
+            if updates:
+                yield updates.gather()
+        finally:
+            if updates:
                 self._route.engine.watch.runs.discard(updates)
+        if updates and self._host.publish:
             for message in updates.messages():
                 self._host.publish(message)
         if runs_tools:
@@ -290,5 +286,38 @@ class Guard:
                     work = next(steps)
 
 
-def _is_foreign(error: BaseException) -> bool:
-    return isinstance(error, Exception) and not isinstance(error, CostbookError)
+class _Working:
+    """A class rather than a generator, as it is entered for every event of a stream."""
+
+    __slots__ = ("_covering", "_guard", "_interrupt", "_interruptible", "_outer")
+
+    def __init__(self, guard: Guard, interruptible: bool, covering: bool) -> None:
+        self._guard, self._interruptible, self._covering = guard, interruptible, covering
+
+    def __enter__(self) -> None:
+        guard, self._outer, self._interrupt = self._guard, _CURRENT.get(), None
+        if guard.call._abort is not None and not guard.call.recorded:
+            guard.abandon()
+            raise error_for(guard.call._abort)
+        if self._outer is guard:
+            return
+        if self._interruptible:
+            self._interrupt = _Interrupt(guard.call)
+        if self._covering:
+            _CURRENT.set(guard)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        guard, interrupt = self._guard, self._interrupt
+        if self._covering and self._outer is not guard:
+            _CURRENT.set(self._outer)
+        if interrupt is not None:
+            try:
+                interrupt.end(error)
+            except CostbookError:
+                guard.abandon()
+                raise
+        if error is not None:
+            guard.end(error)
+            is_foreign = isinstance(error, Exception) and not isinstance(error, CostbookError)
+            if is_foreign and guard.call._abort is not None:
+                raise error_for(guard.call._abort) from error

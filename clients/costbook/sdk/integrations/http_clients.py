@@ -7,7 +7,6 @@ a refusal is never taken for a connection error.
 import contextlib
 import re
 import sys
-import warnings
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
@@ -15,14 +14,13 @@ from typing import Any
 import msgspec
 
 from costbook.core.model_names import identify
-from costbook.core.price import UnpricedModelError
-from costbook.sdk.errors import CostbookWarning
+from costbook.sdk.integrations import jobs
 from costbook.sdk.integrations.guard import Guard, find_meter, outer_guard
 from costbook.sdk.integrations.http_stream import Tap
 from costbook.sdk.integrations.options import MARK, Meter
 from costbook.sdk.integrations.patching import patch
 from costbook.sdk.integrations.providers import provider_at
-from costbook.sdk.integrations.request import LIMIT_NAMES, Request, media_request, model_request
+from costbook.sdk.integrations.request import LIMIT_NAMES, media_request, model_request
 
 _PAID = re.compile(
     r"(?:/v1)?/(?:"
@@ -49,7 +47,7 @@ def install(library: Any) -> None:
                 return original(client, cast_to, options, **more)
             guard = exchange.guard
             if exchange.owned:
-                with exchange.explaining():
+                with jobs.explaining(guard):
                     guard.open()
             with exchange.sending():
                 result = original(client, cast_to, exchange.options(), **more)
@@ -65,7 +63,7 @@ def install(library: Any) -> None:
                 return await original(client, cast_to, options, **more)
             guard = exchange.guard
             if exchange.owned:
-                with exchange.explaining():
+                with jobs.explaining(guard):
                     await guard.aopen()
             with exchange.sending(interruptible=True):
                 result = await original(client, cast_to, exchange.options(), **more)
@@ -95,6 +93,8 @@ def install(library: Any) -> None:
         patch(kind, "request", wrapper)
         patch(kind, "_process_response", process_response)
         patch(kind, "_sleep_for_retry", sleep_for_retry)
+    if name == "openai":
+        jobs.install_websockets()
 
 
 def mark(client: Any, meter: Meter) -> Any:
@@ -114,7 +114,8 @@ def _exchange(library: str, client: Any, options: Any, *, blocking: bool) -> "_E
     kind = paid.lastgroup or ""
     body = options.json_data if isinstance(options.json_data, Mapping) else {}
     body = {**body, **(options.extra_json or {})}
-    if guard := outer_guard():
+    # An embedding made on the way to an answer, as by a semantic cache, is a call of its own.
+    if (guard := outer_guard()) and not (kind == "embeddings" and guard.request.writes):
         return _Exchange(client, options, body, kind, guard, owned=False)
     meter, host = find_meter(library, vars(client).get(MARK))
     if meter is None:
@@ -123,10 +124,7 @@ def _exchange(library: str, client: Any, options: Any, *, blocking: bool) -> "_E
     provider = provider_at(str(client.base_url), azure)
     model = str(body.get("model") or "unknown")
     if kind == "job":
-        # Without the ids in its path, or each job would be a service of its own.
-        words = [word for word in options.url.partition("?")[0].split("/") if word.islower()]
-        name = "/".join(word for word in words if not re.search(r"\d", word))
-        request = Request({"service": f"{provider or library}:{name}", "max_usd": meter.hold_usd})
+        request = jobs.request(provider or library, options.url, meter)
     elif kind == "media":
         request = media_request(model, provider, body.get("n"), meter)
     else:
@@ -147,18 +145,6 @@ class _Exchange:
         self._hide_usage = False
 
     @contextlib.contextmanager
-    def explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except UnpricedModelError:
-            if self._kind != "job":
-                raise
-            raise UnpricedModelError(
-                f"the cost of {self._options.url} cannot be told from its request, and a hard "
-                "budget applies; give its worst case: meter(client, hold_usd=...)"
-            ) from None
-
-    @contextlib.contextmanager
     def sending(self, *, interruptible: bool = False) -> Iterator[None]:
         token = _EXCHANGE.set(self)
         try:
@@ -168,7 +154,8 @@ class _Exchange:
             _EXCHANGE.reset(token)
 
     def options(self) -> Any:
-        body, changes = self._body, {}
+        body = self._body
+        changes: dict[str, Any] = {}
         if self._kind == "chat" and body.get("stream"):
             asked = body.get("stream_options") or {}
             # Mistral always reports usage, and refuses the option.
@@ -188,12 +175,7 @@ class _Exchange:
         guard = self.guard
         guard.read_below = True
         if self._kind == "job":
-            problem = f"what {self._options.url} costs is settled later; record it then"
-            if guard.call.held_usd is None:
-                guard.call.record(cost_source="unpriced")
-            else:
-                guard.call.record(cost_usd=guard.call.held_usd, cost_source="estimate")
-            warnings.warn(problem, CostbookWarning, stacklevel=2)
+            jobs.book(guard)
         elif self._options.url.endswith("/speech") and str(self._body["model"]).startswith("tts-"):
             guard.call.record(units={"characters": len(self._body.get("input", ""))})
         elif not hasattr(response, "_content"):

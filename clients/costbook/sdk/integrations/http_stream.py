@@ -30,11 +30,11 @@ class Tap:
         self._is_json = "json" in response.headers.get("content-type", "")
         self._pending = bytearray()
         self._seen = self._whole = self._reading = False
-        self._socket = _socket_of(response)
         for name in ("iter_bytes", "aiter_bytes", "close", "aclose"):
             setattr(response, name, getattr(self, name))
-        guard.outlive(response)
-        guard.call.on_abort(self._cut)
+        if owned:
+            guard.outlive(response)
+        cut_on_abort(response, guard)
 
     def iter_bytes(self, chunk_size: int | None = None) -> Iterator[bytes]:
         return self._read(self._kind.iter_bytes(self._response(), chunk_size))
@@ -75,18 +75,8 @@ class Tap:
                 yield passed
 
     def _closing(self) -> None:
-        self._socket = None  # it goes back to the pool
-        if not self._reading:  # otherwise the read is about to say how it ended
+        if not (self._reading or self._whole):  # a read is about to say how it ended
             self._guard.abandon()
-
-    def _cut(self) -> None:
-        """Ends a read that is blocked in another thread, and tells the provider at once."""
-        if (connection := self._socket) is not None:
-            with contextlib.suppress(OSError):
-                if isinstance(connection, socket.socket):  # beneath TLS, which the reader is using
-                    socket.socket.shutdown(connection, socket.SHUT_RDWR)
-                else:
-                    connection.shutdown(socket.SHUT_RDWR)
 
     def _take(self, chunk: bytes | None) -> bytes:
         """What the library is to get of this chunk. None is the end."""
@@ -105,6 +95,13 @@ class Tap:
         return passed
 
     def _take_events(self, chunk: bytes | None) -> bytes:
+        if (
+            chunk
+            and not self._pending
+            and chunk.find(b"\n\n") == len(chunk) - 2 > 0
+            and b"\r" not in chunk
+        ):
+            return chunk if self._note(chunk) else b""  # the usual case: one whole event
         searched = max(len(self._pending) - 2, 0)
         self._pending += chunk or b""
         if chunk is not None and not _BLANK_LINE.search(self._pending, searched):
@@ -118,7 +115,7 @@ class Tap:
 
     def _note(self, text: bytes) -> bool:
         """Whether the library is to see this event."""
-        data = b"\n".join(line[5:] for line in text.splitlines() if line.startswith(b"data:"))
+        data = b"\n".join([line[5:] for line in text.splitlines() if line.startswith(b"data:")])
         try:
             event = _DECODER.decode(data)
         except (ValueError, RecursionError):
@@ -128,16 +125,26 @@ class Tap:
             self._guard.end(CostbookError())  # refused before any work, so the hold is released
             return True
         self._seen = True
-        with contextlib.suppress(CostbookError):  # an abort comes out at the next read
-            self._guard.call.observe(event)
+        self._guard.note(event)
         self._whole |= event.get("type") in _LAST
         # A caller that did not ask for usage expects every chunk to have a choice.
         return not (self._hide_usage and event.get("usage") and not event.get("choices"))
 
 
-def _socket_of(response: Any) -> Any:
-    """None if other requests share it."""
-    stream = response.extensions.get("network_stream")
-    if stream is None or not response.http_version.startswith("HTTP/1"):
-        return None
-    return stream.get_extra_info("socket")
+def cut_on_abort(response: Any, guard: Guard) -> None:
+    """Ends a read that is blocked in another thread, and tells the provider at once."""
+    stream = getattr(response, "extensions", {}).get("network_stream")
+    if stream is None or not response.http_version.startswith("HTTP/1"):  # HTTP/2 shares it
+        return
+    reference, connection = weakref.ref(response), stream.get_extra_info("socket")
+
+    def cut() -> None:
+        if connection is None or getattr(reference(), "is_closed", True):
+            return  # it may be serving another request by now
+        with contextlib.suppress(OSError):
+            if isinstance(connection, socket.socket):  # beneath TLS, which the reader is using
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)
+            else:
+                connection.shutdown(socket.SHUT_RDWR)
+
+    guard.call.on_abort(cut)

@@ -25,6 +25,7 @@ from costbook.sdk.integrations.providers import provider_at
 from costbook.sdk.integrations.request import LIMIT_NAMES, Request, model_request
 
 _LIMITS = (*LIMIT_NAMES, "num_predict", "max_new_tokens")
+_MESSAGE_PARTS = ("type", "content", "name", "tool_calls", "tool_call_id")
 _SETTINGS = ("n", "service_tier", "thinking", "modalities", "speed", "inference_geo")
 
 # A config that is passed straight to a model or tool is not otherwise visible beneath it.
@@ -89,7 +90,7 @@ def _configured(given: Any) -> Iterator[None]:
     except CostbookError as error:
         if isinstance(error, ModelError):
             raise
-        kind: Any = _final(type(error))
+        kind: Any = _final(type(error))  # type: ignore[arg-type]
         final = kind.__new__(kind, *error.args)
         vars(final).update(vars(error))
         raise final.with_traceback(error.__traceback__) from error.__cause__
@@ -160,9 +161,7 @@ def _guard(model: Any, messages: Any, options: dict[str, Any], *, blocking: bool
     arguments |= (own.get("model_kwargs") or {}) | options
     arguments["max_tokens"] = get(arguments, *_LIMITS) or get(own, *_LIMITS)
     arguments["messages"] = [
-        (message.type, message.content, getattr(message, "tool_calls", None))
-        + (getattr(message, "tool_call_id", None), message.name)
-        for message in messages
+        [vars(message).get(name) for name in _MESSAGE_PARTS] for message in messages
     ]
     names = model._get_ls_params(**options)
     url = getattr(own.get("root_client"), "base_url", None) or own.get("anthropic_api_url")

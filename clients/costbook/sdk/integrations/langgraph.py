@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from costbook.core.money import EXACT, ZERO, Amount
 from costbook.sdk.errors import BudgetPausedError
@@ -31,10 +32,9 @@ def host_of(config: Mapping[str, Any]) -> Host:
     host = Host(values.get(METER_KEY))
     for attribute, names in _NAMES.items():
         for name in names:
-            if (value := values.get(name, metadata.get(name))) is not None:
-                if not isinstance(value, Mapping) and not hasattr(value, "model_fields_set"):
-                    host.fields[attribute] = str(value)
-                    break
+            if isinstance(value := values.get(name, metadata.get(name)), str | int | UUID):
+                host.fields[attribute] = str(value)
+                break
     if values.get("__pregel_checkpointer") is not None:
         host.ask = partial(_ask, values)
     writer = getattr(values.get("__pregel_runtime"), "stream_writer", None)

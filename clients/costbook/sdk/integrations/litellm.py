@@ -8,13 +8,16 @@ import functools
 import inspect
 from typing import Any
 
+from litellm.litellm_core_utils import fallback_utils
 from litellm.litellm_core_utils.agentic_followup_failure import mark_agentic_followup_failure
+from litellm.llms.custom_httpx.http_handler import HTTPHandler
 from litellm.rust_bridge.dispatch import PublicDispatch
 
 from costbook.core.errors import CostbookError
 from costbook.core.model_names import identify
 from costbook.core.responses.reading import get, listed
 from costbook.sdk.integrations.guard import Guard, find_meter, outer_guard
+from costbook.sdk.integrations.http_stream import cut_on_abort
 from costbook.sdk.integrations.options import MARK
 from costbook.sdk.integrations.patching import patch
 from costbook.sdk.integrations.providers import provider_at
@@ -67,6 +70,24 @@ def install(library: Any) -> None:
 
     patch(PublicDispatch, "run", dispatching)
     patch(PublicDispatch, "arun", dispatching)
+    patch(HTTPHandler, "post", _post)
+    patch(fallback_utils, "_all_attempts_failed", _keeping_ours)
+
+
+def _keeping_ours(wrap: Any) -> Any:
+    return lambda error: error if isinstance(error, CostbookError) else wrap(error)
+
+
+def _post(original: Any) -> Any:
+    """A blocking stream from a provider that LiteLLM reaches without the openai client."""
+
+    def post(*more: Any, **options: Any) -> Any:
+        response = original(*more, **options)
+        if guard := outer_guard():
+            cut_on_abort(response, guard)
+        return response
+
+    return post
 
 
 def _holds_original(function: Any) -> bool:
@@ -80,11 +101,14 @@ def _positional(function: Any) -> list[str]:
 
 
 def _metered(original: Any, kind: str, names: list[str], *, waits: bool = False) -> Any:
+    is_completion = original.__name__ in ("completion", "acompletion")
+
     def exchange(more: Any, options: dict[str, Any], *, blocking: bool) -> "_Exchange | None":
         arguments = dict(zip(names, more, strict=False)) | options
-        # With fallbacks, each attempt comes through here again.
-        if outer_guard() or arguments.get("mock_response") or arguments.get("fallbacks"):
+        if outer_guard() or arguments.get("mock_response"):
             return None
+        if is_completion and fallback_utils.uses_fallbacks(options):
+            return None  # each attempt comes through here again
         meter, host = find_meter("litellm")
         if meter is None:
             return None
@@ -145,6 +169,8 @@ class _Exchange:
         asked = options.get("stream_options") or {}
         if self._kind == "chat" and options.get("stream") and not asked.get("include_usage"):
             options["stream_options"], self._hide_usage = {**asked, "include_usage": True}, True
+            if log := options.get("litellm_logging_obj"):  # where the stream looks for it
+                log.stream_options = options["stream_options"]
         if self.guard.limit:
             usual = "max_output_tokens" if self._kind == "responses" else "max_tokens"
             for name in [name for name in LIMIT_NAMES if options.get(name)] or [usual]:
@@ -156,13 +182,13 @@ class _Exchange:
             return body
         if get(get(get(body, "response") or body, "usage"), "cost") is None:
             return body
-        plain = body if isinstance(body, dict) else body.model_dump()
+        plain = body if isinstance(body, dict) else body.model_dump(warnings=False)
         if "response" in plain:
             return plain | {"response": self.readable(plain["response"])}
         return plain | {"usage": dict(plain["usage"]) | {"cost": None}}
 
     def follow(self, result: Any) -> Any:
-        """None if it is no stream. Where it can, it stays the same object: callers test its class."""
+        """None if it is no stream. It stays the same object, as callers test its class."""
         if not (hasattr(result, "__next__") or hasattr(result, "__anext__")):
             return None
         stream = result if hasattr(result, "__dict__") else _Holder(result)

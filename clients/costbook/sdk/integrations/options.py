@@ -50,7 +50,7 @@ class Meter:
             raise InvalidInputError("book: must be a Client or an AsyncClient")
         attributes = dict(fields)
         Patience().taking(attributes)
-        build(Attributes, attributes)  # type: ignore[type-var]
+        build(Attributes, attributes)
         return cls(**own, fields=fields)
 
 

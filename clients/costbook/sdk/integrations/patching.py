@@ -28,7 +28,7 @@ def patch_subclasses(base: Any, wrappers: dict[str, Wrapper]) -> None:
 
     earlier = vars(base).get("__init_subclass__")
 
-    def init_subclass(kind: Any, **options: Any) -> None:
+    def init_subclass(kind: Any, /, **options: Any) -> None:
         if earlier:
             earlier.__func__(kind, **options)
         else:

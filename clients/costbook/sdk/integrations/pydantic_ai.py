@@ -21,7 +21,7 @@ _AGENT: ContextVar[Meter | None] = ContextVar("costbook_agent", default=None)
 
 
 def install(library: Any) -> None:
-    HOSTS.append(lambda: (meter := _AGENT.get()) and Host(meter))
+    HOSTS.append(lambda: Host(meter) if (meter := _AGENT.get()) else None)
     patch_subclasses(Model, {"request": _request, "request_stream": _request_stream})
     patch(library.Agent, "iter", _iter)
 

@@ -55,12 +55,13 @@ class Route(Scope):
 
     def admit_tenant(self, tenant: str | None) -> None:
         """A run's limits are counted within its tenant, so a call cannot leave that."""
-        if self.run and tenant and tenant != (own := self.run.attributes.tenant):
-            if enclosed({"tenant": tenant})["tenant"] != own:
-                raise InvalidInputError(
-                    f"tenant: this call is for {tenant!r}, but its run is for {own!r}; "
-                    "give `book.run` the same tenant"
-                )
+        if not (self.run and tenant):
+            return
+        if enclosed({"tenant": tenant})["tenant"] != (own := self.run.attributes.tenant):
+            raise InvalidInputError(
+                f"tenant: this call is for {tenant!r}, but its run is for {own!r}; "
+                "give `book.run` the same tenant"
+            )
 
     def allowed(self) -> None:
         self._tell(self._owner.allowed)

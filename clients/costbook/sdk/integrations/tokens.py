@@ -19,7 +19,7 @@ _RATES: tuple[tuple[int, Any], ...] = (
     (200, range(0xC0, 0xE0)),
     (100, (0xD0, 0xD1)),  # Cyrillic
     (150, (0xCE, 0xCF, 0xD7, 0xD8, 0xD9)),  # Greek, Hebrew, Arabic
-    (300, range(0xE0, 0xF0)),
+    (330, range(0xE0, 0xF0)),
     (200, range(0xE3, 0xEE)),  # Chinese, Japanese, Korean
     (400, range(0xF0, 0x100)),
 )

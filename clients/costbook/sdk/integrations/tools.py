@@ -66,8 +66,12 @@ def paid_tool(
         def record(guard: Guard, result: Any) -> None:
             try:
                 guard.call.record(cost_usd=cost_usd(result) if callable(cost_usd) else cost_usd)
-            finally:
-                guard.end(None)  # if the cost could not be read, at the hold
+            except BaseException:
+                try:
+                    guard.end(None)  # at the hold, as the cost could not be read
+                finally:
+                    guard.abandon()
+                raise
 
         def blocking(*arguments: Any, **options: Any) -> Any:
             held = guard(blocking=True).open()

@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from costbook.core.answers import BudgetState, Decision, Notice
 from costbook.core.errors import UnavailableError
@@ -36,8 +37,8 @@ class Updates:
         self._notices: list[Notice] = []
         self._heard = asyncio.Event()
 
-    def question(self) -> bytes:
-        return encode(Check(*self.attributes.attribute_values(), quiet=True))
+    def question(self, lease_seconds: float) -> bytes:
+        return encode(replace(Check(*self.attributes.attribute_values()), quiet=True))
 
     def abort(self, decision: Decision) -> None:
         pass
