@@ -174,10 +174,9 @@ async def _inexact(db: Database, tenant: str | None) -> list[Inexact]:
     cursor = await db.execute(
         """
         select cost_source, provider, model, service, count(*), sum(cost_usd)
-        from costbook.entries as event
+        from costbook.standing
         where cost_source in ('unpriced', 'estimate') and recorded_at > now() - %s
-            and kind = 'usage' and tenant = coalesce(%s, tenant) and not exists (
-                select from costbook.entries where tenant = event.tenant and corrects = event.id)
+            and tenant = coalesce(%s, tenant)
         group by 1, 2, 3, 4 order by cost_source desc, count(*) desc, 2, 3, 4
         """,
         (timedelta(days=INEXACT_DAYS), tenant),
