@@ -6,11 +6,13 @@ from decimal import Decimal
 import pytest
 
 from costbook.core.errors import InvalidInputError, NotFoundError
+from costbook.core.events import Event
 from costbook.store import prices
 from costbook.store.finance import closing, corrections, quarantine
 from costbook.store.finance.reprice import reprice
 from costbook.store.selection import Selection
-from costbook.wire.codec import read_events
+from costbook.store.status import status
+from costbook.wire.codec import build, read_events
 from tests.finance.books import BUDGETS, MONTH, START, WHO, event
 
 ACME = {"tenant": "acme", **WHO}
@@ -93,6 +95,23 @@ async def test_reprice_after_a_missing_and_then_a_wrong_price(books):
         assert (total.cost_usd, total.calls, total.unpriced_calls) == (cost, 4, 1)
     assert [line.calls for line in await reprice(books.db, Selection(), **WHO)] == [0]
     assert await books.verified()
+
+
+async def test_a_worst_case_estimate_is_repriced_only_on_request(books):
+    fields = {"model": "openai:gpt-4.1", "input_tokens": 10**6, "cost_source": "estimate"}
+    await books.record(build(Event, {"id": "cut-short", "cost_usd": "9", **fields})[0])
+    assert await reprice(books.db, Selection(), **WHO) == []
+    await reprice(books.db, Selection(), estimates=True, **WHO)
+    total = await books.total()
+    assert (total.cost_usd, total.estimated_usd) == (2, 2)
+
+
+async def test_an_unpriced_call_needs_attention_until_it_has_a_cost(books):
+    await books.record(event("a", model="acme:new", input_tokens=1, tenant="acme"))
+    await corrections.reassign(books.db, "a", {"tenant": "globex"}, **ACME)
+    assert (await status(books.db, tenant="globex")).attention.unpriced_calls == 1
+    await corrections.adjust(books.db, "a", "1", **ACME)
+    assert (await status(books.db)).attention.unpriced_calls == 0
 
 
 async def test_quarantined_events_are_retried_or_dismissed(books):

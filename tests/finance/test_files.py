@@ -62,6 +62,7 @@ def test_the_same_row_however_it_is_saved(content):
         ('{"id":"a\\u0000","occurred_at":"2025-10-01","cost_usd":1}', "line 1: has a NUL"),
         ('{"id":"a","occurred_at":"2025-10-01","cost_usd":1}\n{"id"', "line 2: each line"),
         ("id,occurred_at,model,input_tokens\na,2025-10-01,o3,n/a", "line 2: .*needs a cost_usd"),
+        ("booked_month," + HEADER + "2052-10-01,a,2025-10-01,1", "line 2: booked_month.*future"),
         ("", "empty"),
     ],
     ids=lambda value: str(value)[-30:],

@@ -91,6 +91,9 @@ def read_history(
             assert past.event.occurred_at
             if (past.booking.counted_at or past.event.occurred_at) > now + _CLOCKS_DIFFER:
                 raise InvalidInputError(f"occurred_at: {past.event.occurred_at} is in the future")
+            # A month closed by force before its end sends entries to the next one.
+            if (month := past.booking.booked_month) and month > now.date() + timedelta(days=32):
+                raise InvalidInputError(f"booked_month: {month} is in the future")
         yield past
 
 

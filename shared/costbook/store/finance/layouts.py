@@ -104,7 +104,7 @@ def focus(timezone: str, *, zero_billed: bool = False) -> Layout:
         "ServiceName": "sold",
         **dict.fromkeys(("SubAccountId", "SubAccountName"), text_cell("tenant")),
         "SkuId": unless_credit(sku),
-        "SkuMeter": unless_credit("charge"),
+        "SkuMeter": unless_credit(text_cell("charge")),
         "SkuPriceId": unless_credit(f"{sku} || coalesce(':' || trim_scale(rate), '')"),
         "PricingQuantity": unless_credit(
             f"case when {tokens} then trim_scale(used * 0.000001) else used end"
