@@ -15,7 +15,7 @@ from tests.faults.faults import CLUSTER, MACHINE
 from tests.faults.sites import Cluster, Machine
 from tests.faults.trial import Trial
 
-_RECORDS_PER_SECOND = 2500
+_RECORDS_PER_SECOND = 3000
 # Each site, its faults, and its share of the events.
 _PLANS = {"machine": (Machine, MACHINE, 0.8), "cluster": (Cluster, CLUSTER, 0.2)}
 

@@ -46,7 +46,7 @@ class Audit:
     wrong: dict = field(default_factory=dict)
 
     def require(self, name, ids):
-        if ids := sorted(ids):
+        if ids := sorted(ids, key=str):
             self.wrong[name] = ids
 
     def count(self, name):

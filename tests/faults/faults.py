@@ -191,9 +191,7 @@ async def cut_after_commit(trial):
 async def silence(trial):
     trial.site.proxy.silence()
     yield
-    for name in SERVICES:  # idle connections are found out only when they are next used
-        for process in trial.site.replicas[name]:
-            process.wait_until_ready()
+    trial.site.proxy.cut_silenced()  # or idle ones would be found out during later faults
     await trial.probe("silence")
 
 
@@ -280,21 +278,25 @@ async def freeze_leader(trial):
 
 @fault(CLUSTER, "PgBouncer killed", 2, short=False)
 async def kill_bouncers(trial):
-    for bouncer in trial.site.bouncers:
+    for bouncer in trial.site.bouncers.values():
         bouncer.kill()
     await asyncio.sleep(_OUTAGE_SECONDS)
-    trial.site.run(*trial.site.bouncers)
+    trial.site.run(*trial.site.bouncers.values())
     yield
 
 
 @fault(CLUSTER, "Primary killed, standby promoted", 2)
 async def fail_over(trial):
+    """PgBouncer goes on telling clients the role that it first saw, so it is restarted too."""
     site, old = trial.site, trial.site.postgres
     site.kill_postgres()
+    site.bouncers[old.port].kill()
     site.standby.promote()
     site.postgres = site.standby
+    site.bouncers[site.postgres.port].start()
     yield
     site.add_standby(old.folder, old.port)
+    site.bouncers[old.port].start()
 
 
 @fault(CLUSTER, "Rolling restart of every service", 2)

@@ -62,6 +62,9 @@ class HttpWorker(Worker):
         return len(charges)
 
     async def check(self):
+        await self._post("check", {"tenant": "probe"})
+
+    async def hold(self):
         hold = {"id": self.guarded().id, "tenant": "probe"}
         await self._post("holds", hold | {"service": "tool", "max_usd": "0.01"})
         await self._post("holds/release", hold)

@@ -21,6 +21,11 @@ class Proxy:
         for pair in list(self._pairs):
             pair.silent = True
 
+    def cut_silenced(self):
+        for pair in list(self._pairs):
+            if pair.silent:
+                _cut(pair.client, pair.server)
+
     def close(self):
         _cut(self._listener)
         self._listener.close()
@@ -63,7 +68,7 @@ class Proxy:
             while (data := pair.server.recv(2**20)) and not (pair.doomed and b"COMMIT" in data):
                 if not pair.silent:
                     pair.client.sendall(data)
-        if not pair.silent:
+        if not pair.silent:  # not even the end gets through
             _cut(pair.client)
 
 

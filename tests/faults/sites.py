@@ -102,9 +102,10 @@ class Cluster(Site):
         self.nats = nats_cluster(self.folder, self.password)
         self.add_standby(self.folder / "postgres-1", free_port())
         # The standby's comes first, which a client must not settle for.
-        self.bouncers = [PgBouncer(self.folder, each) for each in (self.standby, self.postgres)]
-        self.run(*self.nats, *self.bouncers)
-        hosts = ",".join(f"{HOST}:{each.port}" for each in self.bouncers)
+        servers = (self.standby, self.postgres)
+        self.bouncers = {server.port: PgBouncer(self.folder, server) for server in servers}
+        self.run(*self.nats, *self.bouncers.values())
+        hosts = ",".join(f"{HOST}:{each.port}" for each in self.bouncers.values())
         return hosts, {"COSTBOOK_STREAM_REPLICAS": "3"}
 
     def add_standby(self, folder, port):

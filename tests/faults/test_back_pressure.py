@@ -14,8 +14,6 @@ from costbook.wire import subjects
 from tests.support.eventually import eventually
 from tests.support.workers import raw, spent
 
-NOWHERE = "nats://127.0.0.1:1"
-
 
 @contextlib.contextmanager
 def writes_blocked(stack):
@@ -29,8 +27,8 @@ async def consumer(stack):
         return await admin.jetstream().consumer_info(subjects.STREAM, subjects.CONSUMER)
 
 
-async def test_a_client_refuses_requests_past_its_bound():
-    async with AsyncClient(NOWHERE, timeout_seconds=60) as book:
+async def test_a_client_refuses_requests_past_its_bound(idle_stack):
+    async with AsyncClient(timeout_seconds=60) as book:
         waiting = [book.engine.backend.ask(b"{}") for _ in range(50_000)]
         with pytest.raises(UnavailableError, match="overloaded: 50,000 requests"):
             await book.check()
@@ -38,9 +36,9 @@ async def test_a_client_refuses_requests_past_its_bound():
             answer.cancel()
 
 
-async def test_a_spool_stops_growing(monkeypatch, tmp_path):
+async def test_a_spool_stops_growing(idle_stack, monkeypatch, tmp_path):
     monkeypatch.setenv("COSTBOOK_SPOOL_MAX_BYTES", "100000")
-    async with AsyncClient(NOWHERE, spool_dir=tmp_path) as book:
+    async with AsyncClient(spool_dir=tmp_path) as book:
         with pytest.raises(SpoolError, match=r"spool is full \(COSTBOOK_SPOOL_MAX_BYTES\)"):
             for _ in range(10_000):
                 book.record(cost_usd=1, tags={"padding": "x" * 1000})

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import resource
 import signal
+import socket
 from decimal import Decimal
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import psycopg
 import pytest
 
 from costbook.cli.local.nats import Nats
-from costbook.cli.local.ports import free_port
+from costbook.cli.local.ports import HOST, free_port
 from costbook.sdk import AsyncClient, SpoolError, WaitTimeoutError
 from costbook.sdk.spool import Spool
 from costbook.store.config import ledger_id
@@ -25,6 +26,10 @@ from tests.support.eventually import eventually
 from tests.support.servers import nats_server, running
 from tests.support.stack import Stack
 from tests.support.workers import budget, holds, pay, raw, spent
+
+
+async def nothing(_):
+    pass
 
 
 async def test_a_silent_connection_to_postgres_is_replaced(postgres, database_url):
@@ -63,10 +68,19 @@ async def test_enforcers_that_take_requests_and_never_answer_refuse_no_call(stac
         assert all(await asyncio.gather(*checks))
 
 
-async def test_a_frozen_nats_server_is_left_even_with_writes_stuck_on_it(nats, private_folder):
-    async def nothing(_):
-        pass
+async def test_dead_nats_servers_are_passed_over(nats, monkeypatch):
+    monkeypatch.setattr("random.shuffle", list)
+    with socket.socket() as dead:
+        dead.bind((HOST, 0))
+        urls = [f"{HOST}:{dead.getsockname()[1]}"] * 50
+        connection = Connection(",".join([*urls, nats.service_url]), "test", nothing)
+        task = asyncio.create_task(connection.run())
+        await eventually(lambda: connection.nats)
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
 
+
+async def test_a_frozen_nats_server_is_left_even_with_writes_stuck_on_it(nats, private_folder):
     async def flood():
         while connection.nats is first:
             await connection.publish(subjects.HELLO, bytes(500_000))

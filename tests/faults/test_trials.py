@@ -27,10 +27,10 @@ async def test_the_audit_notices_broken_deduplication_and_hold_accounting(privat
         sql("drop index costbook.entries_identity; create index on costbook.entries (tenant, id)")
         sql(
             "create function forget() returns trigger language plpgsql as"
-            " 'begin new.held_usd := -0.3; return new; end';"
+            " 'begin new.held_usd := 0; return new; end';"
             "create trigger forget before insert or update on costbook.counters"
             " for each row execute function forget()"
         )
-        found = await Trial(site, 1, _RECORDS_PER_SECOND).run([], least_events=2000)
+        found = await Trial(site, 1, _RECORDS_PER_SECOND).run([], least_events=2500)
     assert {"doubled", "over a hard cap", "verify"} <= found.wrong.keys()
     assert found.over_usd > 0

@@ -31,7 +31,7 @@ class ProviderError(Exception):
 
 
 class Worker:
-    """A subclass speaks to Costbook: `call`, `record`, `check` and `flush`."""
+    """A subclass speaks to Costbook: `call`, `record`, `check`, `hold` and `flush`."""
 
     callers = 6
 
@@ -64,9 +64,7 @@ class Worker:
                 group.create_task(self._keep_calling())
             group.create_task(self._keep_recording(records_per_second))
             while await reader.readline():
-                checks = asyncio.gather(*(self._timed(self.check, n / 100) for n in range(4)))
-                records = await self._timed(self.flush, 0)
-                print(json.dumps([max(await checks), records, self.recorded]), flush=True)
+                print(json.dumps([*await self._probe(), self.recorded]), flush=True)
             self._stopping = True
         await self.flush()
 
@@ -89,9 +87,17 @@ class Worker:
             sent += due
             await asyncio.sleep(_TICK_SECONDS)
 
-    async def _timed(self, step, delay_seconds):
+    async def _probe(self):
+        """Holds are tried for as long as records are on their way, and the slowest counts."""
+        records = asyncio.create_task(self._timed(self.flush))
+        checks = [asyncio.create_task(self._timed(self.check))]
+        while len(checks) < 5 or not records.done():
+            checks.append(asyncio.create_task(self._timed(self.hold)))
+            await asyncio.sleep(0.01 if len(checks) < 5 else 0.1)
+        return max(await asyncio.gather(*checks)), records.result()
+
+    async def _timed(self, step):
         began = time.monotonic()
-        await asyncio.sleep(delay_seconds)
         while True:
             with contextlib.suppress(UnavailableError):
                 await step()
@@ -137,6 +143,8 @@ class SdkWorker(Worker):
 
     async def check(self):
         await self._book.check(tenant="probe")
+
+    async def hold(self):
         call = self._book.call(tenant="probe", service="tool", max_usd="0.01")
         await call.aopen()
         call.close(ProviderError())

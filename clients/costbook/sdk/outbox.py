@@ -32,6 +32,7 @@ _WINDOW = 6
 _PACE_SECONDS = 0.05
 _MOST_MESSAGES = 128
 _GIVE_WAY_SECONDS = 0.004
+_RETRY_SECONDS = 0.25
 _RESEND_SECONDS = 1.5
 _LONGEST_RESEND_SECONDS = 30
 
@@ -119,6 +120,8 @@ class Outbox:
     async def run(self, nats: Nats) -> None:
         """Send over one connection, until cancelled."""
         subscription = await nats.subscribe(self._address + ".>", cb=self._receive)
+        if self.spool.read_through:  # a server that has come back may have lost the stream
+            self.problem = "the stream has not answered"
         for message in self._messages.values():  # their receipts may have been missed
             message.resend_at, message.patience, message.stored = 0, _RESEND_SECONDS, False
         try:
@@ -180,7 +183,8 @@ class Outbox:
             await self._send(message, now)
 
     async def _send(self, message: _Message, now: float) -> None:
-        message.resend_at, message.stored = now + _RESEND_SECONDS, False
+        message.resend_at = now + (_RETRY_SECONDS if self.problem else _RESEND_SECONDS)
+        message.stored = False
         headers = {subjects.RECEIPT_HEADER: f"{self._address}.{message.token}"}
         if message.brief:
             headers[subjects.BRIEF_HEADER] = "1"
@@ -218,7 +222,7 @@ class Outbox:
             message.patience = min(message.patience * 2, _LONGEST_RESEND_SECONDS)
         else:
             self.problem = "the stream is full or failing" if answer else "there is no stream"
-            message.resend_at = time.monotonic() + 0.25
+            message.resend_at = time.monotonic() + _RETRY_SECONDS
 
     def _deliver(self, message: _Message, receipts: Receipts) -> None:
         listeners, states = self._listeners, receipts.budgets

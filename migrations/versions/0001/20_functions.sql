@@ -13,7 +13,7 @@ end $$;
 
 create function costbook.lock_log() returns void language plpgsql as $$
 begin
-    perform costbook.lock(1, '3s');
+    perform costbook.lock(1, '1500ms');
 end $$;
 
 create function costbook.lock_counters() returns void language plpgsql as $$

@@ -49,6 +49,8 @@ class Ledger(Service):
 
     async def subscribe(self, nats: Nats) -> None:
         self._consuming = False
+        if self._puller:
+            self._puller.abandon()
         self._puller = stream.Puller(nats, self._take)
         await self._puller.subscribe()
 
@@ -66,12 +68,13 @@ class Ledger(Service):
         while self._uncommitted >= _MOST_UNCOMMITTED or self.stopping:
             self._room.clear()
             await self._room.wait()
-        assert self._puller
+        puller = self._puller
+        assert puller
         try:
             if not self._consuming:
-                await stream.ensure(self._puller.nats)
+                await stream.ensure(puller.nats)
                 self._consuming = True
-            self._consuming = await self._puller.pull()
+            self._consuming = await puller.pull() and puller is self._puller
         except NatsError as error:
             self._consuming = False
             raise UnavailableError(f"the stream is unavailable: {error}") from None

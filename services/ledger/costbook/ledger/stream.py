@@ -64,6 +64,10 @@ class Puller:
     async def stop(self) -> None:
         await self._subscription.drain()
 
+    def abandon(self) -> None:
+        """Its connection is gone, so there is nothing to wait for."""
+        self._ended.set()
+
     async def pull(self) -> bool:
         """Returns when the request is used up or has expired; False if nobody served it."""
         # A server with a raised max_payload may hold a message that no ordinary pull can take.
