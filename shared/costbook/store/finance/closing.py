@@ -161,7 +161,8 @@ async def _refuse_moves(db: Database, timezone: str, after: int) -> int:
     if moved:
         raise InvalidInputError(
             f"in {timezone}, {moved:,} of the entries would belong to another month than the one "
-            "they are booked in; set the time zone on a new ledger, and import an export there"
+            "they are booked in; set the time zone on a new ledger, and import an export there "
+            "with --ignore booked_month"
         )
     return int(last or after)
 
