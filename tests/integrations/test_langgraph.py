@@ -16,7 +16,7 @@ from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import Command, RetryPolicy
+from langgraph.types import Command, RetryPolicy, interrupt
 
 from costbook.sdk import (
     BudgetExceededError,
@@ -177,7 +177,7 @@ async def test_a_pause_is_an_interrupt(costbook, provider, is_async):
 def test_one_acceptance_settles_one_pause(costbook, provider):
     def twice(state):
         model(1000).invoke("a")
-        model(20_000).invoke("b")
+        model(7500).invoke("b")
 
     costbook.budgets(budget(max_usd="0.001", action="pause", self_approve_usd=1))
     graph = graph_of(twice, InMemorySaver())
@@ -187,6 +187,19 @@ def test_one_acceptance_settles_one_pause(costbook, provider):
     )
     with pytest.raises(BudgetExceededError):
         graph.invoke(Command(resume="reject"), CONFIG)
+
+
+def test_the_answer_to_a_pause_does_not_reach_the_nodes_own_interrupt(costbook):
+    def review(state):
+        chat(state)
+        return {"messages": [interrupt("Send it?")]}
+
+    costbook.budgets(budget(max_usd="0.0001", action="pause", self_approve_usd=1))
+    graph = graph_of(review, InMemorySaver())
+    [pause] = graph.invoke(QUESTION, CONFIG)["__interrupt__"]
+    by_id = Command(resume={pause.id: {"type": "accept", "usd": "0.5"}})
+    assert graph.invoke(by_id, CONFIG)["__interrupt__"][0].value == "Send it?"
+    assert graph.invoke(Command(resume="no"), CONFIG)["messages"][-1].text == "no"
 
 
 def test_tools_wait_for_an_approval_and_their_call_is_not_paid_again(costbook, provider):

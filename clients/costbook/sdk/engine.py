@@ -174,6 +174,7 @@ class Engine:
             for task in (self._watching, *self._releases):
                 task.cancel()
             left = await self.backend.close(max(deadline - time.monotonic(), 0))
+        await asyncio.wait([self._watching])  # or a loop that stops now would destroy it, pending
         return left
 
     def warn_once(self, notice: Notice) -> None:

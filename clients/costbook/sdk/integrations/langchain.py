@@ -1,40 +1,32 @@
-"""LangChain's chat models and tools.
+"""LangChain's chat models.
 
 The methods that reach the provider are wrapped, beneath the cache, retries and fallbacks.
 Callbacks would not do: they can neither change a request nor close one.
 """
 
 import contextlib
-import functools
 from collections.abc import AsyncIterator, Iterator
-from contextvars import ContextVar
 from typing import Any
 
-from langchain_core.exceptions import ModelError
-from langchain_core.runnables.config import ensure_config, var_child_runnable_config
-
-from costbook.core.errors import CostbookError, InvalidInputError
+from costbook.core.errors import InvalidInputError
 from costbook.core.responses.reading import get
-from costbook.sdk import context
+from costbook.sdk.integrations import langchain_config, langchain_tools
 from costbook.sdk.integrations.guard import Guard, find_meter, outer_guard
-from costbook.sdk.integrations.imports import when_imported
-from costbook.sdk.integrations.langgraph import METER_KEY, host_of
-from costbook.sdk.integrations.options import HOSTS, MARK, Host, Meter
-from costbook.sdk.integrations.patching import patch, patch_subclasses
+from costbook.sdk.integrations.langgraph import METER_KEY
+from costbook.sdk.integrations.options import MARK, Meter
+from costbook.sdk.integrations.patching import patch_subclasses
 from costbook.sdk.integrations.providers import provider_at
-from costbook.sdk.integrations.request import LIMIT_NAMES, Request, model_request
+from costbook.sdk.integrations.request import LIMIT_NAMES, model_request
 
 _LIMITS = (*LIMIT_NAMES, "num_predict", "max_new_tokens")
 _MESSAGE_PARTS = ("type", "content", "name", "tool_calls", "tool_call_id")
 _SETTINGS = ("n", "service_tier", "thinking", "modalities", "speed", "inference_geo")
 
-# A config that is passed straight to a model or tool is not otherwise visible beneath it.
-_GIVEN: ContextVar[Any] = ContextVar("costbook_config", default=None)
-
 
 def install(chat_models: Any) -> None:
     base = chat_models.BaseChatModel
-    HOSTS.append(_host)
+    langchain_config.install(base)
+    langchain_tools.install()
     patch_subclasses(
         base,
         {
@@ -44,13 +36,6 @@ def install(chat_models: Any) -> None:
             "_astream": _astream,
         },
     )
-    patch(base, "invoke", _invoke)
-    patch(base, "ainvoke", _ainvoke)
-    patch(base, "stream", _configured_stream)
-    patch(base, "astream", _configured_astream)
-    when_imported("langchain_core.tools.base", _install_tools)
-    when_imported("langchain_core.runnables.retry", _install_retry)
-    when_imported("langgraph.prebuilt.tool_node", _install_tool_node)
 
 
 def mark(runnable: Any, meter: Meter) -> Any:
@@ -65,89 +50,11 @@ def mark(runnable: Any, meter: Meter) -> Any:
     elif hasattr(runnable, "with_config"):
         return runnable.with_config(configurable={METER_KEY: meter})
     else:
-        raise InvalidInputError("meter: compile the graph first")
+        raise InvalidInputError(
+            f"meter: cannot meter {type(runnable).__name__}; give a chat model, a chain or a "
+            "compiled graph, or for OpenAI's embeddings use meter(openai)"
+        )
     return runnable
-
-
-def _host() -> Host | None:
-    config, given = var_child_runnable_config.get(), _GIVEN.get()
-    if given is not None and given[0] is config:
-        config = given[1]
-    return host_of(config) if config else None
-
-
-@contextlib.contextmanager
-def _configured(given: Any) -> Iterator[None]:
-    outer = _GIVEN.get()
-    if given and (given.get("configurable") or given.get("metadata")):
-        inherited = var_child_runnable_config.get()
-        config = ensure_config(given)
-        if inherited:  # the node's own values stay, which LangChain would replace
-            config["configurable"] = inherited.get("configurable", {}) | config["configurable"]
-        _GIVEN.set((inherited, config))
-    try:
-        yield
-    except CostbookError as error:
-        if isinstance(error, ModelError):
-            raise
-        kind: Any = _final(type(error))  # type: ignore[arg-type]
-        final = kind.__new__(kind, *error.args)
-        vars(final).update(vars(error))
-        raise final.with_traceback(error.__traceback__) from error.__cause__
-    finally:
-        _GIVEN.set(outer)
-
-
-@functools.cache
-def _final(kind: Any) -> type:
-    """The same error, in the classes that LangChain's and LangGraph's retries leave alone."""
-
-    def reduce(error: Any) -> Any:
-        return kind, *kind.__reduce__(error)[1:]
-
-    bases = (kind, ModelError) + (() if issubclass(kind, RuntimeError) else (RuntimeError,))
-    return type(kind.__name__, bases, {"__reduce__": reduce, "__module__": kind.__module__})
-
-
-def _invoke(original: Any) -> Any:
-    def invoke(model: Any, input: Any, config: Any = None, **options: Any) -> Any:
-        with _configured(config):
-            return original(model, input, config, **options)
-
-    return invoke
-
-
-def _ainvoke(original: Any) -> Any:
-    async def ainvoke(model: Any, input: Any, config: Any = None, **options: Any) -> Any:
-        with _configured(config):
-            return await original(model, input, config, **options)
-
-    return ainvoke
-
-
-def _configured_stream(original: Any) -> Any:
-    def stream(model: Any, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
-        with contextlib.closing(original(model, input, config, **options)) as chunks:
-            with _configured(config):  # the call is admitted on the way to its first chunk
-                first = next(chunks, None)
-            if first is not None:
-                yield first
-                yield from chunks
-
-    return stream
-
-
-def _configured_astream(original: Any) -> Any:
-    async def astream(model: Any, input: Any, config: Any = None, **options: Any) -> Any:
-        async with contextlib.aclosing(original(model, input, config, **options)) as chunks:
-            with _configured(config):
-                first = await anext(chunks, None)
-            if first is not None:
-                yield first
-                async for chunk in chunks:
-                    yield chunk
-
-    return astream
 
 
 def _guard(model: Any, messages: Any, options: dict[str, Any], *, blocking: bool) -> Guard | None:
@@ -259,65 +166,3 @@ def _astream(original: Any) -> Any:
         await guard.afinish(runs_tools=runs_tools)
 
     return astream
-
-
-def _install_tools(tools: Any) -> None:
-    """No tool starts on an exhausted budget, and what it spends is booked to it."""
-
-    @contextlib.contextmanager
-    def gate(tool: Any, options: dict[str, Any], *, blocking: bool) -> Iterator[Guard | None]:
-        with _configured(options.get("config")):
-            meter, host = find_meter("langchain")
-            if meter is None:
-                yield None
-                return
-            with context.attributed(caller=f"tool:{tool.name}"):
-                yield Guard(meter, host, Request({}), blocking=blocking)
-
-    def run(original: Any) -> Any:
-        def gated(tool: Any, *arguments: Any, **options: Any) -> Any:
-            with gate(tool, options, blocking=True) as guard:
-                if guard:
-                    guard.check()
-                return original(tool, *arguments, **options)
-
-        return gated
-
-    def arun(original: Any) -> Any:
-        async def gated(tool: Any, *arguments: Any, **options: Any) -> Any:
-            with gate(tool, options, blocking=False) as guard:
-                if guard:
-                    await guard.acheck()
-                return await original(tool, *arguments, **options)
-
-        return gated
-
-    patch(tools.BaseTool, "run", run)
-    patch(tools.BaseTool, "arun", arun)
-
-
-def _install_retry(retry: Any) -> None:
-    """`with_retry` tries again after any exception."""
-    from tenacity import retry_if_not_exception_type
-
-    original = retry.RunnableRetry._kwargs_retrying.fget
-
-    def arguments(runnable: Any) -> dict[str, Any]:
-        given, ours = original(runnable), retry_if_not_exception_type(CostbookError)
-        return {**given, "retry": given["retry"] & ours if "retry" in given else ours}
-
-    retry.RunnableRetry._kwargs_retrying = property(arguments)
-
-
-def _install_tool_node(tool_node: Any) -> None:
-    """`handle_tool_errors=True` would give a refusal to the model as the tool's answer."""
-
-    def handle(original: Any) -> Any:
-        def unless_ours(error: Exception, **options: Any) -> Any:
-            if isinstance(error, CostbookError):
-                raise error
-            return original(error, **options)
-
-        return unless_ours
-
-    patch(tool_node, "_handle_tool_error", handle)

@@ -1,5 +1,6 @@
 """What a LangChain config says about a call, and LangGraph's interrupts and custom stream."""
 
+import itertools
 import weakref
 from collections.abc import Mapping
 from decimal import Decimal
@@ -21,7 +22,6 @@ _NAMES = {
     "execution": ("costbook_execution",),
 }
 _ANSWERS = {"accept": True, "approve": True, "reject": False}
-_USED = {"type": "costbook.decided"}
 
 # A graph makes a writer for each invocation, so that is what a running total belongs to.
 _TOTALS: "weakref.WeakKeyDictionary[Any, Decimal]" = weakref.WeakKeyDictionary()
@@ -61,13 +61,20 @@ def _ask(
     }
     while True:
         answer = interrupt(question | {"error": complaint} if complaint else question)
-        if answer == _USED:
-            continue
-        # A node that runs again is given its old answers, and one must not settle a new pause.
-        values["__pregel_scratchpad"].resume[-1] = _USED
+        _forget_answer(values)
         given = answer if isinstance(answer, Mapping) else {"type": answer}
         word = given.get("type")
         accept = word if isinstance(word, bool) else _ANSWERS.get(str(word).strip().lower())
         if accept is not None:
             return accept, given.get("usd")
         complaint = 'resume with "accept", "reject" or {"type": "accept", "usd": "2"}'
+
+
+def _forget_answer(values: Mapping[str, Any]) -> None:
+    """A node that runs again is given its old answers, by position. This pause will not recur, so
+    its answer would settle the next one, or one of the node's own interrupts."""
+    scratchpad = values["__pregel_scratchpad"]
+    position = scratchpad.interrupt_counter() - 1
+    del scratchpad.resume[position]
+    values["__pregel_send"]([("__resume__", scratchpad.resume)])
+    object.__setattr__(scratchpad, "interrupt_counter", itertools.count(position).__next__)
