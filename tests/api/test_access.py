@@ -246,6 +246,17 @@ def test_a_tenants_admin_makes_tokens_only_for_its_tenant_and_its_own_lifetime(s
     assert site.admin.ok("GET /v1/audit")["items"][0]["actor"] == "temporary of tenant home"
 
 
+def test_an_event_moved_from_another_tenant_does_not_name_it(site, clients):
+    site.admin.spend("2", tenant="rival", id="moved", thread="moved")
+    site.stack.cli("correct", "reassign", "moved", "tenant=home", "--reason", "misfiled")
+    for format in ("csv", "jsonl", "focus"):
+        text = clients["home-viewer"].get("/v1/export", params={"format": format}).text
+        assert "misfiled" in text and "rival" not in text
+    assert clients["home-viewer"].ok("GET /v1/threads/moved")["total"]["cost_usd"] == "2"
+    assert site.admin.ok("GET /v1/threads/moved", tenant="rival")["total"]["calls"] == 0
+    assert "rival" not in clients["home-viewer"].get("/v1/audit").text
+
+
 def test_a_threads_token_reads_no_other_thread_of_its_tenant(clients):
     for ending in ("", "/calls", "/stream"):
         assert clients["thread"].get(f"/v1/threads/other{ending}").status_code == 403

@@ -195,7 +195,7 @@ def test_approving_a_pause_lets_a_real_worker_go_on_and_stop_ends_it(site, page,
     with ThreadPoolExecutor(1) as thread:
         worker = thread.submit(work)
         visit("executions", id="job", tenant=tenant)
-        expect(page.locator(".banner")).to_contain_text("has used $0.60 of $1")
+        expect(page.locator(".banner")).to_contain_text("had used $0.60 of $1")
         expect(page.locator(".value").first).to_have_text("$0.6000")
         press(page, "Approve")
         page.get_by_label("Dollars to add").fill("2")

@@ -25,6 +25,28 @@ def test_the_document_is_valid(schema):
     schema.validate()
 
 
+@pytest.mark.parametrize(
+    "value",
+    ["1e999999", "1e-999999", "1e9999999999999999999", "9" * 5000, "[" * 960 + "]" * 960],
+    ids=lambda value: value[:12],
+)
+def test_no_extreme_value_makes_it_fail(site, schema, value):
+    site.admin.ok("POST /v1/events", [{"id": "bad"}])
+    bodies = {
+        "PATCH /v1/budgets/0": ["max_usd", "max_calls", "match", "thresholds", "timezone"],
+        "PUT /v1/prices/x": ["input_per_1m", "tiers", "effective_from", "alias"],
+        "PATCH /v1/policy": ["require"],
+        "POST /v1/budgets/0/grants": ['key": "0", "usd', 'key": "0", "calls'],
+        "POST /v1/holds": ['id": "x", "max_usd'],
+        "POST /v1/events": ['id": "x", "cost_usd'],
+    }
+    texts = [(line, f'{{"{f}": {value}}}') for line, fields in bodies.items() for f in fields]
+    id = site.admin.everything("/v1/quarantine")[-1]["id"]
+    texts.append((f"POST /v1/quarantine/{id}/retry", f'{{"changes": {{"units": {value}}}}}'))
+    for line, text in texts:
+        assert site.admin.request(*line.split(), content=text).status_code < 500, text[:40]
+
+
 @pytest.mark.parametrize("endpoint", _ENDING, ids=lambda each: each.handler.__name__)
 def test_no_request_makes_it_fail(site, schema, endpoint):
     operation = schema[endpoint.path][endpoint.method]

@@ -1,5 +1,9 @@
 """The API through outages, and at its end."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+
 from costbook.cli.local.child import wait_for
 from tests.api.site import Site
 
@@ -29,6 +33,17 @@ def test_it_fails_closed_without_postgres_and_works_on_without_nats(idle_stack, 
             assert list(events) == []
         assert admin.secret not in idle_stack.api.log()
         assert "Traceback" not in idle_stack.api.log()
+
+
+def test_it_is_not_ready_while_events_cannot_be_committed_and_answers_none_early(site):
+    with ThreadPoolExecutor(1) as thread, psycopg.connect(site.stack.database_url) as db:
+        db.execute("select costbook.lock(1, '60s')")
+        recording = thread.submit(site.admin.spend, "1")
+        assert wait_for(lambda: "no event has been committed" in site.admin.get("/readyz").text, 20)
+        assert not recording.done()
+        db.rollback()
+        assert recording.result()["receipts"][0]["status"] == "recorded"
+    assert site.admin.get("/readyz").status_code == 200
 
 
 def test_tokens_are_kept_only_as_digests_and_listed_by_command(idle_stack):

@@ -1,13 +1,17 @@
 """For OpenAPI alone: the core reads these fields itself, and reports every fault at once."""
 
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+from msgspec import Meta
 
 from costbook.core.budgets import Action, Enforce, Limits
 from costbook.core.periods import PeriodKind
 from costbook.core.price import RATES
+
+# As people write it, "$1,200.50" or "500k"; the store reads it.
+Amount = Annotated[Any, Meta(extra_json_schema={"type": ["string", "number", "null"]})]
 
 
 class KeyForm(Limits, frozen=True):

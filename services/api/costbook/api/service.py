@@ -68,6 +68,9 @@ class Api(Service):
         await nats.subscribe(subjects.RECORDED, cb=self._recorded)
         await nats.subscribe(subjects.NOTICES, cb=self._notice)
 
+    def own_problems(self) -> list[str]:
+        return self._backend.problems()
+
     async def stop_intake(self) -> None:
         self._backend.feeds.close()
         self._server.should_exit = True

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from datetime import date
-from decimal import Decimal
 from typing import Annotated, Any
 
 import msgspec
@@ -11,7 +10,7 @@ from fastapi import Query
 from costbook.api.access import OPERATORS, VIEWERS
 from costbook.api.backend import Caller
 from costbook.api.endpoints import Routes, Tenant
-from costbook.api.forms import BudgetForm, KeyForm, PolicyForm
+from costbook.api.forms import Amount, BudgetForm, KeyForm, PolicyForm
 from costbook.api.paging import Cursor, Limit, Page, page, position_of
 from costbook.core.answers import BudgetState
 from costbook.core.attributes import Name
@@ -30,9 +29,9 @@ Text = Annotated[str | None, Query(min_length=1, max_length=1024)]
 
 class Grant(msgspec.Struct, forbid_unknown_fields=True):
     key: Name
-    usd: Decimal | None = None
-    tokens: int | None = None
-    calls: int | None = None
+    usd: Amount = None
+    tokens: Amount = None
+    calls: Amount = None
     tenant: Name | None = None
     execution: Name | None = None
     on: date | None = None

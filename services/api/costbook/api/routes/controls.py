@@ -3,7 +3,6 @@
 A tenant's admin can hold its own tenant back, but loosens nothing beyond `self_approve_usd`.
 """
 
-from decimal import Decimal
 from typing import Annotated, Literal
 
 import msgspec
@@ -12,6 +11,7 @@ from msgspec import Meta
 from costbook.api.access import ADMINS, OPERATORS, VIEWERS, WORKERS
 from costbook.api.backend import Caller
 from costbook.api.endpoints import Routes, Tenant
+from costbook.api.forms import Amount
 from costbook.api.paging import Cursor, Limit, Page, page, position_of
 from costbook.core.attributes import Name, Text
 from costbook.core.counters import Hold
@@ -26,7 +26,7 @@ routes = Routes("Controls")
 
 class Verdict(msgspec.Struct, forbid_unknown_fields=True):
     amount: Annotated[
-        Decimal | None, Meta(description="In the limit's unit. By default, the limit over again.")
+        Amount, Meta(description="In the limit's unit. By default, the limit over again.")
     ] = None
     user: Annotated[Text | None, Meta(description="The end user who decided, if one did.")] = None
 

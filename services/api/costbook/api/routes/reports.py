@@ -90,7 +90,12 @@ async def export_entries(
     chosen = _selection(caller, since, until, month, tenant, where)
     async with caller.backend.exporting() as db:
         snapshot = await export(
-            db, format, **chosen._asdict(), after=after, zero_billed=zero_billed
+            db,
+            format,
+            **chosen._asdict(),
+            after=after,
+            zero_billed=zero_billed,
+            for_tenant=caller.token.tenant is not None,
         )
     name = "costbook.focus.csv" if format == "focus" else f"costbook.{format}"
     headers = {"Costbook-Cursor": snapshot.cursor}

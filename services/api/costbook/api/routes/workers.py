@@ -37,7 +37,7 @@ async def record_events(caller: Caller) -> Receipts:
         elif caller.token.tenant is not None:
             _bind(item, caller.charged(item.tenant or "default"))
     brief = "return=minimal" in caller.request.headers.get("prefer", "")
-    receipts = await caller.backend.recorder.record(items, brief=brief)
+    receipts = await caller.backend.record(items, brief=brief)
     if len(items) == 1 and not body.lstrip().startswith(b"["):
         (receipt,) = receipts.receipts
         if receipt.status == "conflict":

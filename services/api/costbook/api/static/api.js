@@ -29,7 +29,10 @@ export const path = (parts, ...names) => String.raw(parts, ...names.map(encodeUR
 
 export function withQuery(address, query = {}) {
   const pairs = Object.entries(query).flatMap(([name, value]) =>
-    [value].flat().filter(Boolean).map((each) => [name, each]),
+    [value]
+      .flat()
+      .filter(Boolean)
+      .map((each) => [name, each]),
   );
   return pairs.length ? `${address}?${new URLSearchParams(pairs)}` : address;
 }

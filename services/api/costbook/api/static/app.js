@@ -46,7 +46,9 @@ function show() {
 
 function switchTheme() {
   const root = document.documentElement.dataset;
-  const dark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const dark = root.theme
+    ? root.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   localStorage.setItem(THEME, (root.theme = dark ? "light" : "dark"));
 }
 
@@ -58,7 +60,11 @@ function shell({ name, role, tenant }) {
     h("button.quiet", { "aria-label": label, title: label, onclick }, icon(symbol));
   const footer = h(
     "footer",
-    h("div.who", h("p.clip", name), h("p.clip.muted.small", tenant ? `${role} of ${tenant}` : role)),
+    h(
+      "div.who",
+      h("p.clip", name),
+      h("p.clip.muted.small", tenant ? `${role} of ${tenant}` : role),
+    ),
     action("Switch between light and dark", "theme", switchTheme),
     action("Sign out", "leave", session.signOut),
   );

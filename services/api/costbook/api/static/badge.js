@@ -11,7 +11,12 @@ const MARGIN = 8;
 
 class Badge extends HTMLElement {
   static observedAttributes = ["thread", "token"];
-  #panel = h("div.panel", { popover: "", part: "panel", role: "group", "aria-label": "Cost breakdown" });
+  #panel = h("div.panel", {
+    popover: "",
+    part: "panel",
+    role: "group",
+    "aria-label": "Cost breakdown",
+  });
   #button = h("button", { type: "button", part: "badge" });
   #following;
 
@@ -51,7 +56,8 @@ class Badge extends HTMLElement {
     const onState = (state) => {
       this.#button.dataset.state = state;
       this.#button.title = state === "live" ? "Cost of this conversation" : "Not up to date";
-      if (state === "refused") this.dispatchEvent(new CustomEvent("costbook-expired", { bubbles: true }));
+      if (state === "refused")
+        this.dispatchEvent(new CustomEvent("costbook-expired", { bubbles: true }));
     };
     const url = `${API}${encodeURIComponent(thread)}/stream`;
     follow(url, token, this.#following.signal, onEvent, onState);
@@ -74,7 +80,11 @@ class Badge extends HTMLElement {
     const line = (name, value) => h("p", h("span", name), h("span", value));
     const parts = (name) =>
       by[name].some((part) => part.name) &&
-      h("section", h("h2", `By ${name}`), by[name].slice(0, 5).map((part) => line(part.name ?? "Other", dollars(part.cost_usd))));
+      h(
+        "section",
+        h("h2", `By ${name}`),
+        by[name].slice(0, 5).map((part) => line(part.name ?? "Other", dollars(part.cost_usd))),
+      );
     const budget = ({ state, condition }) =>
       h(
         `section.${tone({ state, condition })}`,
@@ -92,7 +102,8 @@ class Badge extends HTMLElement {
       h("h1", amount),
       h("small", `${counted(total.calls, "call")} · ${tokens} tokens`),
       about && h("small", `${dollars(total.estimated_usd)} of this is an estimate.`),
-      total.unpriced_calls > 0 && h("small", `The cost of ${counted(total.unpriced_calls, "call")} is not known.`),
+      total.unpriced_calls > 0 &&
+        h("small", `The cost of ${counted(total.unpriced_calls, "call")} is not known.`),
       budgets.map(budget),
       parts("model"),
       parts("phase"),

@@ -22,7 +22,10 @@ export function dollars(amount, places) {
   places ??= size >= ONE ? 2 : Math.min(12, Math.max(4, 14 - String(size).length));
   const step = 10n ** BigInt(12 - places);
   const rounded = ((size + step / 2n) / step) * step;
-  const fraction = String(rounded % ONE).padStart(12, "0").replace(/0+$/, "").padEnd(2, "0");
+  const fraction = String(rounded % ONE)
+    .padStart(12, "0")
+    .replace(/0+$/, "")
+    .padEnd(2, "0");
   return `${units < 0n ? "-" : ""}$${(rounded / ONE).toLocaleString("en-US")}.${fraction}`;
 }
 

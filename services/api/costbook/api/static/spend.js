@@ -24,7 +24,10 @@ export async function loadSpend({ range, tenant, by, top }) {
   ]);
 
   const back = (days ?? 1) * DAY_MS;
-  const earlier = { since: iso(Date.parse(whole.since) - back), until: iso(thisHour + HOUR_MS - back) };
+  const earlier = {
+    since: iso(Date.parse(whole.since) - back),
+    until: iso(thisHour + HOUR_MS - back),
+  };
   const where = ({ keys }) => names.map((name, index) => `${name}=${keys[index] ?? ""}`);
   const [before, ...parts] = await Promise.all([
     get("spend", { tenant, ...earlier }),
@@ -34,7 +37,8 @@ export async function loadSpend({ range, tenant, by, top }) {
   const { labels, place } = days ? daily(whole, days) : hourly(whole);
   function amounts({ rows }) {
     const found = labels.map(() => 0n);
-    for (const row of rows) found[Math.min(place(row.keys[0]), labels.length - 1)] += exact(row.cost_usd);
+    for (const row of rows)
+      found[Math.min(place(row.keys[0]), labels.length - 1)] += exact(row.cost_usd);
     return found;
   }
   const series = parts.map((part, colour) => {
@@ -42,7 +46,9 @@ export async function loadSpend({ range, tenant, by, top }) {
     return { name, colour, amounts: amounts(part) };
   });
   if (dearest.more) {
-    const rest = amounts(whole).map((all, index) => all - sum(series.map((each) => each.amounts[index])));
+    const rest = amounts(whole).map(
+      (all, index) => all - sum(series.map((each) => each.amounts[index])),
+    );
     series.push({ name: "Other", colour: SERIES, amounts: rest });
   }
   const note = days ? `By day, in ${whole.timezone}` : "By hour, in your time zone";
@@ -53,7 +59,11 @@ const iso = (ms) => new Date(ms).toISOString();
 
 function daily({ since, timezone }, days) {
   const first = Date.parse(new Date(since).toLocaleDateString("sv", { timeZone: timezone }));
-  const { format } = new Intl.DateTimeFormat([], { month: "short", day: "numeric", timeZone: "UTC" });
+  const { format } = new Intl.DateTimeFormat([], {
+    month: "short",
+    day: "numeric",
+    timeZone: "UTC",
+  });
   const labels = Array.from({ length: days }, (_, index) => format(first + index * DAY_MS));
   return { labels, place: (day) => (Date.parse(day) - first) / DAY_MS };
 }

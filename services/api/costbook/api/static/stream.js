@@ -29,7 +29,7 @@ async function attempt(url, token, outer, onEvent, onState) {
     if (!response.ok) return response.status < 500 && response.status !== 429;
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let pending = "";
-    for (let piece; !(piece = await reader.read()).done; ) {
+    for (let piece; !(piece = await reader.read()).done;) {
       clearTimeout(watchdog);
       watchdog = setTimeout(end, SILENCE_MS);
       const blocks = (pending + piece.value).split("\n\n");

@@ -1,5 +1,9 @@
 const relative = new Intl.RelativeTimeFormat("en", { numeric: "always" });
-const UNITS = [["day", 864e5], ["hour", 36e5], ["minute", 6e4]];
+const UNITS = [
+  ["day", 864e5],
+  ["hour", 36e5],
+  ["minute", 6e4],
+];
 const PERIOD_MS = { minute: 6e4, hour: 36e5, day: 864e5, week: 7 * 864e5 };
 const PERIOD_MONTHS = { month: 1, quarter: 3, year: 12 };
 

@@ -17,7 +17,8 @@ export function needsAttention(found) {
   return [
     found.unpriced_calls && counted(found.unpriced_calls, "unpriced call"),
     found.quarantined && counted(found.quarantined, "quarantined event"),
-    found.unsettled_holds && `${counted(found.unsettled_holds, "unsettled hold")} of ${dollars(found.unsettled_usd)}`,
+    found.unsettled_holds &&
+      `${counted(found.unsettled_holds, "unsettled hold")} of ${dollars(found.unsettled_usd)}`,
     found.stops && counted(found.stops, "stop"),
     found.failing_webhooks && counted(found.failing_webhooks, "failing webhook"),
   ].filter(Boolean);
@@ -26,30 +27,57 @@ export function needsAttention(found) {
 export function attention(visit) {
   const query = { tenant: visit.query.tenant, limit: SHOWN };
   async function load() {
-    const [status, holds, events] = await Promise.all(["status", "unsettled", "quarantine"].map((list) => get(list, query)));
+    const [status, holds, events] = await Promise.all(
+      ["status", "unsettled", "quarantine"].map((list) => get(list, query)),
+    );
     return { ...status, at: null, budgets: null, holds: holds.items, events: events.items };
   }
-  return [heading("Attention", "What waits for a person", tenantFilter(visit)), live(visit.signal, load, sections)];
+  return [
+    heading("Attention", "What waits for a person", tenantFilter(visit)),
+    live(visit.signal, load, sections),
+  ];
 }
 
 function sections({ approvals, stops, inexact, holds, events, attention: totals }) {
   const section = (title, note, columns, items, total = items.length) =>
     items.length > 0 &&
-    card({ title, note, actions: total > items.length && pill(`${items.length} of ${count(total)}`) }, table(columns, items));
+    card(
+      { title, note, actions: total > items.length && pill(`${items.length} of ${count(total)}`) },
+      table(columns, items),
+    );
   const webhooks = `${counted(totals.failing_webhooks, "webhook")} could not be reached. See why: costbook webhooks list`;
   const found = [
     ...approvals.map((each) => approvalBanner(each.approval)),
     ...stops.map(stopBanner),
-    section("Calls without an exact cost", "In the last 30 days. After setting a price, run costbook reprice.", inexactColumns(), inexact),
-    section("Unsettled holds", "Their workers went silent. They count as spent until their usage arrives, or you clear them.", holdColumns(), holds, totals.unsettled_holds),
-    section("Quarantine", "Events that could not be booked. Nothing of them is counted.", eventColumns(), events, totals.quarantined),
+    section(
+      "Calls without an exact cost",
+      "In the last 30 days. After setting a price, run costbook reprice.",
+      inexactColumns(),
+      inexact,
+    ),
+    section(
+      "Unsettled holds",
+      "Their workers went silent. They count as spent until their usage arrives, or you clear them.",
+      holdColumns(),
+      holds,
+      totals.unsettled_holds,
+    ),
+    section(
+      "Quarantine",
+      "Events that could not be booked. Nothing of them is counted.",
+      eventColumns(),
+      events,
+      totals.quarantined,
+    ),
     totals.failing_webhooks > 0 && card({ title: "Webhooks" }, webhooks),
   ].filter(Boolean);
-  const calm = "Paused work, stops, unpriced calls, unsettled holds and quarantined events show here.";
+  const calm =
+    "Paused work, stops, unpriced calls, unsettled holds and quarantined events show here.";
   return found.length ? found : card({}, empty("Nothing needs attention", calm));
 }
 
-const nameOf = ({ provider, model, service }) => (model ? [provider, model].filter(Boolean).join(":") : service);
+const nameOf = ({ provider, model, service }) =>
+  model ? [provider, model].filter(Boolean).join(":") : service;
 
 const inexactColumns = () => [
   ["Called", nameOf],
@@ -58,7 +86,10 @@ const inexactColumns = () => [
   ["Counted as", (each) => each.cost_usd && cost(each.cost_usd), "number"],
   session.operator && [
     "",
-    (each) => each.model && !each.has_price && button("Set a price", nameOf(each), () => editPrice({ name: nameOf(each) })),
+    (each) =>
+      each.model &&
+      !each.has_price &&
+      button("Set a price", nameOf(each), () => editPrice({ name: nameOf(each) })),
     "number",
   ],
 ];
@@ -85,10 +116,19 @@ function retry({ id, body, reason }) {
   ask({
     title: "Retry this event",
     text: h("div.stack", h("p", reason), h("pre", body)),
-    fields: [{ name: "changes", label: "Fields to change, as JSON", placeholder: '{"cost_usd": "1.50"}', lines: 2, wide: true }],
+    fields: [
+      {
+        name: "changes",
+        label: "Fields to change, as JSON",
+        placeholder: '{"cost_usd": "1.50"}',
+        lines: 2,
+        wide: true,
+      },
+    ],
     action: "Retry",
     done: "The event is booked.",
-    submit: ({ changes }) => send("POST", `quarantine/${id}/retry`, { changes: JSON.parse(changes ?? "{}") }),
+    submit: ({ changes }) =>
+      send("POST", `quarantine/${id}/retry`, { changes: JSON.parse(changes ?? "{}") }),
   });
 }
 
@@ -96,7 +136,14 @@ function dismiss({ id, body }) {
   ask({
     title: "Dismiss this event?",
     text: h("pre", body),
-    fields: [{ name: "reason", label: "Reason", hint: "It stays on record, and is never booked.", wide: true }],
+    fields: [
+      {
+        name: "reason",
+        label: "Reason",
+        hint: "It stays on record, and is never booked.",
+        wide: true,
+      },
+    ],
     action: "Dismiss",
     done: "The event is dismissed.",
     submit: ({ reason }) => send("POST", `quarantine/${id}/dismiss`, { reason: reason ?? "" }),
@@ -110,6 +157,11 @@ const eventColumns = () => [
   ["Arrived", (each) => ago(each.at)],
   session.operator && [
     "",
-    (each) => h("div.row", button("Dismiss", each.id, () => dismiss(each)), button("Retry", each.id, () => retry(each))),
+    (each) =>
+      h(
+        "div.row",
+        button("Dismiss", each.id, () => dismiss(each)),
+        button("Retry", each.id, () => retry(each)),
+      ),
   ],
 ];

@@ -1,11 +1,13 @@
 import { ago, card, empty, heading, tenantFilter } from "../parts/layout.js";
 import { pagedTable } from "../parts/table.js";
 
-const text = (value) => (typeof value === "string" ? value : JSON.stringify(value) ?? "none");
+const text = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? "(unset)"));
 
 function difference({ before, after }) {
   if (!after || typeof after !== "object") return after && text(after);
-  const names = Object.keys({ ...before, ...after }).filter((name) => !/^(name|created_\w+)$/.test(name));
+  const names = Object.keys({ ...before, ...after }).filter(
+    (name) => !/^(name|created_\w+)$/.test(name),
+  );
   return names
     .filter((name) => text(before?.[name]) !== text(after[name]))
     .map((name) => `${name}: ${before ? `${text(before[name])} → ` : ""}${text(after[name])}`)
@@ -20,7 +22,10 @@ export function audit(visit) {
     ["To", (record) => record.subject.filter(Boolean).join(" / ")],
     ["Change", difference, "prose"],
   ];
-  const none = empty("No changes yet", "Every change to a budget, price, grant or approval is logged here.");
+  const none = empty(
+    "No changes yet",
+    "Every change to a budget, price, grant or approval is logged here.",
+  );
   return [
     heading("Audit", "Who changed what, newest first", tenantFilter(visit)),
     card({}, pagedTable(visit.signal, "audit", { tenant: visit.query.tenant }, columns, none)),

@@ -11,7 +11,11 @@ import { pagedTable, table } from "../parts/table.js";
 import { follow } from "../stream.js";
 import { fromNow } from "../time.js";
 
-const STATES = { live: ["Live", "green"], reconnecting: ["Reconnecting", "amber"], refused: ["Offline", "red"] };
+const STATES = {
+  live: ["Live", "green"],
+  reconnecting: ["Reconnecting", "amber"],
+  refused: ["Offline", "red"],
+};
 
 export function detail({ name, query: { id, tenant }, signal }) {
   const scope = name.slice(0, -1);
@@ -32,10 +36,15 @@ export function detail({ name, query: { id, tenant }, signal }) {
   }
   function onState(now) {
     if (state.textContent !== STATES[now][0]) fill(state, pill(...STATES[now]));
-    if (now === "refused") fill(body, banner("red", `This ${scope} cannot be followed with your token.`));
+    if (now === "refused")
+      fill(body, banner("red", `This ${scope} cannot be followed with your token.`));
   }
   follow(withQuery(`v1/${address}/stream`, { tenant }), session.token, signal, onEvent, onState);
-  return [heading(id, about, state, actions), body, card({ title: "Calls", note: "Newest first" }, calls)];
+  return [
+    heading(id, about, state, actions),
+    body,
+    card({ title: "Calls", note: "Newest first" }, calls),
+  ];
 }
 
 function lineage({ scope, tenant, key, executions }) {
@@ -50,26 +59,40 @@ function lineage({ scope, tenant, key, executions }) {
 }
 
 function overview({ total, by, budgets, approvals, stop, executions }) {
-  const estimated = exact(total.estimated_usd) > 0n && `${dollars(total.estimated_usd)} of it is estimated`;
+  const estimated =
+    exact(total.estimated_usd) > 0n && `${dollars(total.estimated_usd)} of it is estimated`;
   const part = (name) =>
-    card({ title: `By ${name}` }, ranking(by[name].slice(0, 8).map((each) => [each.name ?? `No ${name}`, each.cost_usd])));
+    card(
+      { title: `By ${name}` },
+      ranking(by[name].slice(0, 8).map((each) => [each.name ?? `No ${name}`, each.cost_usd])),
+    );
   const bar = (each) => {
     const { budget, resets_at } = each.state;
-    return meter([budget, resets_at && h("span.muted.small", ` resets ${fromNow(resets_at)}`)], each);
+    return meter(
+      [budget, resets_at && h("span.muted.small", ` resets ${fromNow(resets_at)}`)],
+      each,
+    );
   };
   return [
     stop && stopBanner(stop),
     approvals.map(approvalBanner),
     figures(
       ["Cost", cost(total.cost_usd), estimated],
-      ["Calls", count(total.calls), total.unpriced_calls > 0 && `${count(total.unpriced_calls)} unpriced, and left out`],
+      [
+        "Calls",
+        count(total.calls),
+        total.unpriced_calls > 0 && `${count(total.unpriced_calls)} unpriced, and left out`,
+      ],
       ["Input tokens", compact(total.input_tokens)],
       ["Output tokens", compact(total.output_tokens)],
     ),
     h(
       "div.split",
       card({ title: "Agents", note: "Each with the cost of those below it" }, tree(executions)),
-      card({ title: "Budgets" }, h("ul.meters", budgets.length ? budgets.map(bar) : h("li.muted", "None applies."))),
+      card(
+        { title: "Budgets" },
+        h("ul.meters", budgets.length ? budgets.map(bar) : h("li.muted", "None applies.")),
+      ),
     ),
     h("div.tiles", ["phase", "model", "category"].map(part)),
   ];
@@ -80,7 +103,10 @@ function tree(executions) {
   const ids = new Set(executions.map((each) => each.id));
   const children = Map.groupBy(executions, (each) => (ids.has(each.parent) ? each.parent : null));
   const below = (parent, depth) =>
-    (children.get(parent) ?? []).flatMap((each) => [{ ...each, depth }, ...below(each.id, depth + 1)]);
+    (children.get(parent) ?? []).flatMap((each) => [
+      { ...each, depth },
+      ...below(each.id, depth + 1),
+    ]);
   const branch = ({ id, tenant, agent, depth, open_calls }) =>
     h(
       `span.branch.${depth ? "child" : ""}`,
@@ -99,7 +125,12 @@ function tree(executions) {
 
 function callCost({ cost_usd, cost_source, calls = 1 }) {
   if (cost_usd === null) return pill("unpriced", "red");
-  return [calls < 1 && pill("correction"), cost_source === "estimate" && pill("estimate", "amber"), " ", cost(cost_usd)];
+  return [
+    calls < 1 && pill("correction"),
+    cost_source === "estimate" && pill("estimate", "amber"),
+    " ",
+    cost(cost_usd),
+  ];
 }
 
 const CALLS = [

@@ -22,13 +22,27 @@ export function threads(visit) {
     ["Began", (each) => ago(each.first_at)],
     ["Last call", (each) => ago(each.last_at)],
   ];
-  const how = 'Give a run or an event a thread, as in book.run(thread="chat-42"), to follow one conversation.';
-  return list(visit, "Threads", "Conversations, the latest active first", columns, empty("No threads", how));
+  const how =
+    'Give a run or an event a thread, as in book.run(thread="chat-42"), to follow one conversation.';
+  return list(
+    visit,
+    "Threads",
+    "Conversations, the latest active first",
+    columns,
+    empty("No threads", how),
+  );
 }
 
 export function executions(visit) {
   const columns = [
-    ["Execution", ({ id, tenant, open_calls }) => [link("executions", { id, tenant }, id), " ", open_calls > 0 && pill("calling", "green")]],
+    [
+      "Execution",
+      ({ id, tenant, open_calls }) => [
+        link("executions", { id, tenant }, id),
+        " ",
+        open_calls > 0 && pill("calling", "green"),
+      ],
+    ],
     ["Cost", (each) => cost(each.cost_usd), "number"],
     ["Calls", (each) => count(each.calls), "number"],
     tenantColumn(),
@@ -37,5 +51,11 @@ export function executions(visit) {
     ["Started", (each) => ago(each.started_at)],
   ];
   const how = "Each book.run(...) is one, and shows here with the cost of its sub-agents.";
-  return list(visit, "Executions", "Runs of an agent, newest first", columns, empty("No executions", how));
+  return list(
+    visit,
+    "Executions",
+    "Runs of an agent, newest first",
+    columns,
+    empty("No executions", how),
+  );
 }

@@ -3,7 +3,17 @@ import { h } from "../dom.js";
 import { compact, count, counted, dollars, exact, percent, sum } from "../money.js";
 import { approvalBanner } from "../parts/approvals.js";
 import { chart } from "../parts/chart.js";
-import { banner, card, choice, cost, empty, figures, heading, link, tenantFilter } from "../parts/layout.js";
+import {
+  banner,
+  card,
+  choice,
+  cost,
+  empty,
+  figures,
+  heading,
+  link,
+  tenantFilter,
+} from "../parts/layout.js";
 import { live } from "../parts/live.js";
 import { counters, describe, ranking } from "../parts/meters.js";
 import { loadSpend } from "../spend.js";
@@ -20,11 +30,17 @@ export function overview(visit) {
   const { tenant } = visit.query;
   const one = tenant || session.me.tenant;
   const [range, rangeChoice] = choice(visit, "range", "Range", RANGES);
-  const [by, byChoice] = choice(visit, "by", "Split by", { model: "Model", ...(one ? { app: "App" } : { tenant: "Tenant" }) });
+  const [by, byChoice] = choice(visit, "by", "Split by", {
+    model: "Model",
+    ...(one ? { app: "App" } : { tenant: "Tenant" }),
+  });
   const spenders = { ...(one ? {} : { tenant: "Tenant" }), user: "User", workflow: "Workflow" };
   const [top, topChoice] = choice(visit, "top", "Spenders", spenders);
 
-  const loadStatus = shared(async () => ({ ...(await get("status", { tenant, limit: 3 })), at: null }));
+  const loadStatus = shared(async () => ({
+    ...(await get("status", { tenant, limit: 3 })),
+    at: null,
+  }));
   const spend = (data) => {
     if (!data.times.length) return card({}, firstCall(range));
     const named = ({ keys }) => {
@@ -35,8 +51,14 @@ export function overview(visit) {
       totals(data, RANGES[range]),
       h(
         "div.split",
-        card({ title: "Spend over time", note: data.note, actions: byChoice }, chart(data.labels, data.series)),
-        card({ title: "Top spenders", actions: topChoice }, ranking(data.top.map((row) => [named(row), row.cost_usd]))),
+        card(
+          { title: "Spend over time", note: data.note, actions: byChoice },
+          chart(data.labels, data.series),
+        ),
+        card(
+          { title: "Top spenders", actions: topChoice },
+          ranking(data.top.map((row) => [named(row), row.cost_usd])),
+        ),
       ),
     ];
   };
@@ -68,20 +90,39 @@ function totals({ times, before }, span) {
   const trend = `${change < 0 ? "Down" : "Up"} ${count(Math.abs(change))}% on the ${span} before`;
   return figures(
     ["Spend", cost(spent), exact(before.cost_usd) ? trend : `In the last ${span}`],
-    ["Calls", count(calls), unpriced ? `${count(unpriced)} unpriced, and left out of spend` : "All priced"],
-    ["Tokens", compact(input + total("output_tokens")), `${Math.round(percent(total("cache_read_tokens"), input))}% of input from cache`],
-    ["Cost of a call", dollars(spent / BigInt(Math.max(calls - unpriced, 1))), estimated ? `${dollars(estimated)} of spend is estimated` : "On average"],
+    [
+      "Calls",
+      count(calls),
+      unpriced ? `${count(unpriced)} unpriced, and left out of spend` : "All priced",
+    ],
+    [
+      "Tokens",
+      compact(input + total("output_tokens")),
+      `${Math.round(percent(total("cache_read_tokens"), input))}% of input from cache`,
+    ],
+    [
+      "Cost of a call",
+      dollars(spent / BigInt(Math.max(calls - unpriced, 1))),
+      estimated ? `${dollars(estimated)} of spend is estimated` : "On average",
+    ],
   );
 }
 
 function alerts(status, tenant) {
   const shown = status.approvals.slice(0, 2);
   const further = status.attention.pending_approvals - shown.length;
-  const rest = [further > 0 && counted(further, "further approval"), ...needsAttention(status.attention)].filter(Boolean);
+  const rest = [
+    further > 0 && counted(further, "further approval"),
+    ...needsAttention(status.attention),
+  ].filter(Boolean);
   return [
     shown.map((each) => approvalBanner(each.approval)),
     rest.length > 0 &&
-      banner("amber", [h("strong", "Needs attention. "), rest.join(" · ")], link("attention", { tenant }, "Review")),
+      banner(
+        "amber",
+        [h("strong", "Needs attention. "), rest.join(" · ")],
+        link("attention", { tenant }, "Review"),
+      ),
   ];
 }
 
@@ -92,7 +133,11 @@ function budgets(status, tenant) {
   }
   const one = (each) =>
     card(
-      { title: each.name, note: describe(each), actions: each.more && link("budgets", { tenant }, "More") },
+      {
+        title: each.name,
+        note: describe(each),
+        actions: each.more && link("budgets", { tenant }, "More"),
+      },
       counters(each),
     );
   return h("div.tiles", status.budgets.map(one));

@@ -7,9 +7,11 @@ import { banner, button, keyLink } from "./layout.js";
 export function approvalBanner(approval) {
   const { id, state, tenant } = approval;
   const amount = (value) => measured(state.measure, value) + unit(state.measure);
-  const needs = exact(approval.needed) ? `, and its next call needs up to ${amount(approval.needed)}` : "";
+  const needs = exact(approval.needed)
+    ? `, and its next call needs up to ${amount(approval.needed)}`
+    : "";
   const why = `used ${amount(state.spent)} of ${amount(state.limit)} in the budget “${state.budget}”${needs}.`;
-  const text = `The ${state.scope} ${state.key} has ${why}`;
+  const text = `The ${state.scope} ${state.key} had ${why}`;
   const approve = () =>
     ask({
       title: "Approve more",
@@ -26,7 +28,8 @@ export function approvalBanner(approval) {
       ],
       action: "Approve",
       done: "Approved. The work goes on.",
-      submit: (values) => send("POST", path`approvals/${id}/approve`, { amount: values[state.measure] }),
+      submit: (values) =>
+        send("POST", path`approvals/${id}/approve`, { amount: values[state.measure] }),
     });
   const reject = () =>
     ask({
@@ -40,7 +43,10 @@ export function approvalBanner(approval) {
   const within = state.tenant && state.scope !== "tenant" ? ` of ${tenant}` : "";
   return banner(
     "amber",
-    [h("strong", "Paused. "), `The ${state.scope} `, key, `${within} has ${why}`],
-    session.me.role === "admin" && [button("Reject", id, reject), button("Approve", id, approve, "primary")],
+    [h("strong", "Paused. "), `The ${state.scope} `, key, `${within} had ${why}`],
+    session.me.role === "admin" && [
+      button("Reject", id, reject),
+      button("Approve", id, approve, "primary"),
+    ],
   );
 }

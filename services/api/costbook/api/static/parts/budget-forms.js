@@ -1,7 +1,6 @@
 import { Problem, path, send } from "../api.js";
 import { ask } from "./form.js";
 
-const SCOPES = "app, tenant, user, agent, workflow, thread, execution, caller, provider, model, service";
 const PERIODS = ["minute", "hour", "day", "week", "month", "quarter", "year"];
 const ACTIONS = {
   stop: "Stop",
@@ -20,7 +19,10 @@ function matchOf(text) {
   const match = new Map();
   for (const line of text?.split(/\s*\n\s*/) ?? []) {
     const [, name, value] = /^(.+?)\s*=\s*(.+)$/.exec(line) ?? [];
-    if (!name) throw new Problem({ faults: [{ place: "match", message: "write each line like workflow = review" }] });
+    if (!name)
+      throw new Problem({
+        faults: [{ place: "match", message: "write each line like workflow = review" }],
+      });
     match.set(name, [...(match.get(name) ?? []), value]);
   }
   return Object.fromEntries(match);
@@ -28,26 +30,46 @@ function matchOf(text) {
 
 /** Without `listed`, a new one. `taken` are the names in use. */
 export function editBudget(listed, taken = []) {
-  const budget = listed ? { scope: "app", period: "none", ...listed.budget } : { scope: "tenant", period: "day" };
-  const periods = Object.fromEntries([["none", "Never"], ...PERIODS.map((name) => [name, `Each ${name}`])]);
+  const budget = listed
+    ? { scope: "app", period: "none", ...listed.budget }
+    : { scope: "tenant", period: "day" };
+  const periods = Object.fromEntries([
+    ["none", "Never"],
+    ...PERIODS.map((name) => [name, `Each ${name}`]),
+  ]);
   const fields = [
     !listed && { name: "name", label: "Name", required: true, wide: true },
     { name: "max_usd", label: "Limit in dollars", inputmode: "decimal" },
-    { name: "scope", label: "For each", hint: "Such as app, tenant, user or tag:team.", title: SCOPES },
+    { name: "scope", label: "For each", hint: "Such as app, tenant, user or tag:team." },
     { name: "period", label: "Resets", options: periods },
     { name: "timezone", label: "Time zone", placeholder: "UTC" },
     { name: "action", label: "At the limit", options: ACTIONS },
-    { name: "enforce", label: "Enforcement", options: { hard: "Hard: never over", soft: "Soft: stop once over" } },
+    {
+      name: "enforce",
+      label: "Enforcement",
+      options: { hard: "Hard: never over", soft: "Soft: stop once over" },
+    },
     { name: "max_tokens", label: "Limit in tokens", placeholder: "None" },
     { name: "max_calls", label: "Limit in calls", placeholder: "None" },
-    { name: "match", label: "Only for calls with", lines: 2, wide: true, placeholder: "workflow = review" },
+    {
+      name: "match",
+      label: "Only for calls with",
+      lines: 2,
+      wide: true,
+      placeholder: "workflow = review",
+    },
   ]
     .filter(Boolean)
-    .map((each) => ({ ...each, value: each.name === "match" ? matchText(budget.match) : budget[each.name] }));
+    .map((each) => ({
+      ...each,
+      value: each.name === "match" ? matchText(budget.match) : budget[each.name],
+    }));
 
   function submit({ name, match, ...values }) {
     if (taken.includes(name)) {
-      throw new Problem({ faults: [{ place: "name", message: "there is already a budget of this name" }] });
+      throw new Problem({
+        faults: [{ place: "name", message: "there is already a budget of this name" }],
+      });
     }
     if (!listed || match !== (matchText(budget.match) || null)) values.match = matchOf(match);
     return send(listed ? "PATCH" : "PUT", path`budgets/${listed?.name ?? name}`, values);
@@ -78,10 +100,14 @@ export function setKey({ name, budget }) {
   ask({
     title: `Own limit in ${name}`,
     text: "It takes the place of the budget's limit, and of any own limits that this key had.",
-    fields: [...keyFields(budget), { name: "max_usd", label: "Limit in dollars", inputmode: "decimal" }],
+    fields: [
+      ...keyFields(budget),
+      { name: "max_usd", label: "Limit in dollars", inputmode: "decimal" },
+    ],
     action: "Save",
     done: "The limit is saved.",
-    submit: ({ key, tenant, max_usd }) => send("PUT", path`budgets/${name}/keys/${key}`, { max_usd }, { tenant }),
+    submit: ({ key, tenant, max_usd }) =>
+      send("PUT", path`budgets/${name}/keys/${key}`, { max_usd }, { tenant }),
   });
 }
 
@@ -107,7 +133,8 @@ export function grant({ name, budget }) {
     ],
     action: "Grant",
     done: "Granted.",
-    submit: (values) => send("POST", path`budgets/${name}/grants`, { ...values, reason: values.reason ?? "" }),
+    submit: (values) =>
+      send("POST", path`budgets/${name}/grants`, { ...values, reason: values.reason ?? "" }),
   });
 }
 
@@ -115,8 +142,20 @@ export function editPolicy({ require = [], uncapped = [] }) {
   ask({
     title: "Policy",
     fields: [
-      { name: "require", label: "Refuse calls that lack", value: require.join(", "), wide: true, hint: "Attributes, such as tenant, user." },
-      { name: "uncapped", label: "May go without a cap", value: uncapped.join(", "), wide: true, hint: "Any of app, tenant, execution." },
+      {
+        name: "require",
+        label: "Refuse calls that lack",
+        value: require.join(", "),
+        wide: true,
+        hint: "Attributes, such as tenant, user.",
+      },
+      {
+        name: "uncapped",
+        label: "May go without a cap",
+        value: uncapped.join(", "),
+        wide: true,
+        hint: "Any of app, tenant, execution.",
+      },
     ],
     action: "Save",
     done: "The policy is saved.",

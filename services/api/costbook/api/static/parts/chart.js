@@ -8,7 +8,9 @@ const MOST_TICKS = 6;
 
 function step(highest) {
   for (let power = ONE / 10n ** 6n; ; power *= 10n) {
-    const found = [10n, 15n, 20n, 25n, 30n, 40n, 50n, 60n, 80n].find((n) => n * power * LINES >= highest);
+    const found = [10n, 15n, 20n, 25n, 30n, 40n, 50n, 60n, 80n].find(
+      (n) => n * power * LINES >= highest,
+    );
     if (found) return found * power;
   }
 }
@@ -36,7 +38,10 @@ export function chart(labels, series) {
         "aria-label": `${label}: ${dollars(totals[index])}`,
       },
       parts.map((each) =>
-        h("span", { ...colour(each), "--share": `${Math.max(percent(each.amounts[index], top), 0)}%` }),
+        h("span", {
+          ...colour(each),
+          "--share": `${Math.max(percent(each.amounts[index], top), 0)}%`,
+        }),
       ),
       h(
         "div.tip",
@@ -55,7 +60,11 @@ export function chart(labels, series) {
       "div.chart",
       h("div.axis", { "aria-hidden": "true" }, levels),
       h("div.plot", { onkeydown: move }, labels.map(column)),
-      h("div.ticks", { "aria-hidden": "true" }, labels.map((text, n) => h("span", ticked(n) && text))),
+      h(
+        "div.ticks",
+        { "aria-hidden": "true" },
+        labels.map((text, n) => h("span", ticked(n) && text)),
+      ),
     ),
     h("figcaption.legend.row", series.map(swatch)),
   );

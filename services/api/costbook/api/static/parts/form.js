@@ -15,7 +15,9 @@ export function toast(text) {
 export function field({ name, label, value, hint, options, lines, wide, ...attributes }) {
   const id = `field-${name}`;
   const shared = { id, name, "aria-describedby": `${id}-fault ${id}-hint`, ...attributes };
-  const choices = Object.entries(options ?? {}).map(([value, text]) => h("option", { value }, text));
+  const choices = Object.entries(options ?? {}).map(([value, text]) =>
+    h("option", { value }, text),
+  );
   const control = options
     ? h("select", shared, choices)
     : h(lines ? "textarea" : "input", { autocomplete: "off", rows: lines, ...shared });
@@ -71,7 +73,7 @@ function showFaults(form, general, error) {
     const control = form.elements.namedItem(place.split(".")[0]);
     const beside = control?.nextElementSibling ?? general;
     if (control) control.ariaInvalid = "true";
-    beside.append(`${message}\n`);
+    beside.append(control ? `${message}\n` : `${place}: ${message}\n`);
   }
   (form.querySelector("[aria-invalid]") ?? form.querySelector(".primary")).focus();
 }

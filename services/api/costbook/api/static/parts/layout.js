@@ -50,7 +50,9 @@ export const link = (page, query, text) => h("a", { href: withQuery(`#/${page}`,
 /** A counter's key, leading to its own page if it has one. */
 export function keyLink(scope, tenant, key) {
   if (scope === "tenant") return link("overview", { tenant: key }, key);
-  return ["thread", "execution"].includes(scope) ? link(`${scope}s`, { id: key, tenant }, key) : key;
+  return ["thread", "execution"].includes(scope)
+    ? link(`${scope}s`, { id: key, tenant }, key)
+    : key;
 }
 
 /** `key` tells it from the same button of another item. */

@@ -6,7 +6,12 @@ import { fromNow, periodMs } from "../time.js";
 import { refuses, tone, usedPercent } from "../tone.js";
 import { cost, keyLink, pill } from "./layout.js";
 
-const ACTIONS = { pause: "pauses for approval", wait: "waits", warn: "only warns", none: "only counts" };
+const ACTIONS = {
+  pause: "pauses for approval",
+  wait: "waits",
+  warn: "only warns",
+  none: "only counts",
+};
 
 const piece = (share) => h("span", { "--share": `${Math.max(0, Math.min(share, 100))}%` });
 
@@ -18,7 +23,8 @@ function forecast({ period, resets_at, measure, spent, limit }) {
   const elapsed = Date.now() - (end - length);
   if (elapsed < length / 50) return null;
   const projected = (exact(spent) * BigInt(length)) / BigInt(elapsed);
-  if (projected <= exact(limit)) return `on pace for ${measured(measure, projected)}${unit(measure)}`;
+  if (projected <= exact(limit))
+    return `on pace for ${measured(measure, projected)}${unit(measure)}`;
   const lasts = Number((exact(limit) * BigInt(elapsed)) / exact(spent));
   return lasts > elapsed ? `on pace to run out ${fromNow(end - length + lasts)}` : null;
 }
@@ -40,9 +46,17 @@ export function meter(label, { state, condition }) {
   };
   return h(
     `li.${tone({ state, condition })}`,
-    h("div.line", h("span.clip", label), h("span", measured(measure, spent), h("span.muted", ` ${amounts}`))),
+    h(
+      "div.line",
+      h("span.clip", label),
+      h("span", measured(measure, spent), h("span.muted", ` ${amounts}`)),
+    ),
     h("div.bar", bar, piece(used), piece(percent(held, limit))),
-    h("p.forecast", refuses(condition) && [pill(condition), " "], about.filter(Boolean).join(" · ")),
+    h(
+      "p.forecast",
+      refuses(condition) && [pill(condition), " "],
+      about.filter(Boolean).join(" · "),
+    ),
   );
 }
 
@@ -54,9 +68,14 @@ export function describe({ scope, period = "none", action, resets_at }) {
 /** A budget's fullest counters. */
 export function counters(status) {
   const rows = status.counters.map(({ tenant, key, condition, meters, spent_usd }) => {
-    const label = [keyLink(status.scope, tenant, key), tenant && status.scope !== "tenant" && h("span.muted", ` ${tenant}`)];
+    const label = [
+      keyLink(status.scope, tenant, key),
+      tenant && status.scope !== "tenant" && h("span.muted", ` ${tenant}`),
+    ];
     if (!meters.length) return h("li", h("div.line", h("span.clip", label), cost(spent_usd)));
-    return meters.map((each) => meter(label, condition === "stopped" ? { ...each, condition } : each));
+    return meters.map((each) =>
+      meter(label, condition === "stopped" ? { ...each, condition } : each),
+    );
   });
   const unchecked = exact(status.unattributed_usd) > 0n && [
     cost(status.unattributed_usd),

@@ -11,7 +11,11 @@ export function table(columns, items) {
   const head = shown.map(([title, , kind = ""]) =>
     h(`th.${kind}`, { scope: "col" }, title || h("span.unseen", "Actions")),
   );
-  const row = (item) => h("tr", shown.map(([, cell, kind = ""]) => h(`td.${kind}`, cell(item))));
+  const row = (item) =>
+    h(
+      "tr",
+      shown.map(([, cell, kind = ""]) => h(`td.${kind}`, cell(item))),
+    );
   const whole = h("table", h("thead", h("tr", head)), h("tbody", items.map(row)));
   return h("div.scroll", { tabindex: 0 }, whole);
 }
