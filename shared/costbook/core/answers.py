@@ -31,6 +31,9 @@ class BudgetState(msgspec.Struct, omit_defaults=True, gc=False):
     resets_at: datetime | None = None
     held: Decimal = ZERO
     unsettled: Decimal = ZERO
+    crossed: Annotated[
+        tuple[int, ...], Meta(description="In receipts: the thresholds that this commit passed.")
+    ] = ()
 
     @property
     def remaining(self) -> Decimal:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -19,6 +20,7 @@ from costbook.core.price_book import set_price_command
 from costbook.core.routing import Route
 from costbook.core.worksheet import Worksheet
 
+_counter_of = attrgetter("budget", "tenant", "key", "measure", "resets_at", "spent")
 _CONFLICT = "an event with this tenant and id, but other content, is already recorded"
 
 
@@ -151,4 +153,13 @@ def with_budgets(sheet: Worksheet, receipts: Iterable[tuple[Receipt, Route]]) ->
                     places[place.id] = range(first, len(states))
                 receipt.budgets += places[place.id]
         result.append(receipt)
+    if sheet.notices:
+        by_counter = {_counter_of(state): state for state in states}
+        for notice in sheet.notices:
+            if (
+                notice.percent
+                and notice.state
+                and (state := by_counter.get(_counter_of(notice.state)))
+            ):
+                state.crossed += (notice.percent,)
     return Receipts(result, states)

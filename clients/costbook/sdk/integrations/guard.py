@@ -16,10 +16,10 @@ from costbook.sdk.call import Call, _Interrupt
 from costbook.sdk.enclosure import enclosed
 from costbook.sdk.errors import BudgetExceededError, BudgetPausedError, error_for
 from costbook.sdk.fields import merged
+from costbook.sdk.integrations import updates
 from costbook.sdk.integrations.options import EVERYWHERE, Host, Meter, current_host
 from costbook.sdk.integrations.request import Request
 from costbook.sdk.integrations.route import Route
-from costbook.sdk.integrations.updates import Updates
 from costbook.wire.codec import build
 
 T = TypeVar("T")
@@ -69,7 +69,6 @@ class Guard:
             self._fields = merged(self._fields, blocks)
             self._fields["caller"] = request.fields.get("caller") or self._fields.get("caller")
         self._route.admit_tenant(self._fields.get("tenant"))
-        self._updates: Updates | None = None
         self._finished = False
 
     def open(self) -> Self:
@@ -112,8 +111,6 @@ class Guard:
                 engine.loop.call_soon_threadsafe(self.end, error)
             return
         engine.unfinished.discard(self.abandon)
-        if self._updates and error is not None and not self._finished:
-            engine.watch.runs.discard(self._updates)
         self.call.close(error)
 
     def abandon(self) -> None:
@@ -188,9 +185,6 @@ class Guard:
                 self.limit = decision.max_output_tokens // request.answers
             elif request.limit is None and self._near_cap():
                 self.limit = guess
-        if self._host.publish:
-            self._updates = Updates(self.call, self._route, self._host)
-            self._route.engine.watch.runs.add(self._updates)
 
     def _near_cap(self) -> bool:
         """Whether the longest answer that any model gives could cost more than is left."""
@@ -240,20 +234,14 @@ class Guard:
         if self._finished:
             return
         self._finished = True
-        updates = self._updates
         try:
-            try:
-                if response is not None and not self.read_below:
-                    self.call.record(response)
-            finally:
-                self.end(None)
-            if updates:
-                yield updates.gather()
+            if response is not None and not self.read_below:
+                self.call.record(response)
         finally:
-            if updates:
-                self._route.engine.watch.runs.discard(updates)
-        if updates and self._host.publish:
-            for message in updates.messages():
+            self.end(None)
+        if self._host.publish:
+            yield updates.await_receipts(self._route)
+            for message in updates.messages(self._route, self._host):
                 self._host.publish(message)
         if runs_tools:
             try:
