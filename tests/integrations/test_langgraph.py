@@ -219,8 +219,7 @@ def test_with_no_checkpointer_a_pause_is_an_error(costbook):
         graph_of(chat).invoke(QUESTION)
 
 
-async def test_costs_and_warnings_go_out_on_the_custom_stream(stack, provider, monkeypatch):
-    monkeypatch.setattr("costbook.sdk.integrations.updates._WARNING_WAIT_SECONDS", 20)
+async def test_costs_and_warnings_go_out_on_the_custom_stream(stack, provider):
     stack.budgets(budget(max_usd="0.001", thresholds=[50]))
     provider.then(words=1, input_tokens=1).then(words=1, input_tokens=1).then(words=80)
     graph = graph_of(lambda state: chat(chat(state)))
