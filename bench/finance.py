@@ -5,15 +5,16 @@ python -m bench.finance --events 2000000
 
 import argparse
 import asyncio
-import os
+import contextlib
 import re
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+
+import psutil
 
 from bench import table
 from bench.fill import fill_ledger
@@ -24,24 +25,26 @@ from costbook.core.periods import period_at
 from costbook.store import database
 from costbook.store.spend import spend, threads
 
-_MAXRSS_PER_MB = 10**6 if sys.platform == "darwin" else 10**6 / 1024
-
 
 def command(stack, *arguments):
     """Its seconds, start-up included, its peak memory in MB, and what it wrote to stderr."""
-    started = time.perf_counter()
-    with subprocess.Popen(
+    started, peak_bytes = time.perf_counter(), 0
+    with psutil.Popen(
         [*COSTBOOK, *map(str, arguments)],
         env=stack.process_env(),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
     ) as process:
+        # Sampled, because the kernel's own peak for a child starts at its parent's size.
+        while process.poll() is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                peak_bytes = max(peak_bytes, process.memory_info().rss)
+            time.sleep(0.01)
         said = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if process.returncode:
         raise SystemExit(f"costbook {arguments[0]} failed: {said}")
-    return time.perf_counter() - started, int(usage.ru_maxrss / _MAXRSS_PER_MB), said
+    return time.perf_counter() - started, peak_bytes // 10**6, said
 
 
 async def queries(url, month):
