@@ -63,7 +63,7 @@ def frozen(*senders):
 
 @fault(MACHINE, "API killed", 12, "api")
 @fault(MACHINE, "Enforcer killed", 16, "enforcer")
-@fault(MACHINE, "Ledger killed", 16, "ledger")
+@fault(MACHINE, "Ledger killed", 12, "ledger")
 async def kill_replica(trial, service):
     index = trial.random.randrange(2)
     trial.site.replicas[service][index].kill()
@@ -72,8 +72,8 @@ async def kill_replica(trial, service):
 
 
 @fault(MACHINE, "API frozen", 6, "api")
-@fault(MACHINE, "Enforcer frozen", 14, "enforcer")
-@fault(MACHINE, "Ledger frozen", 14, "ledger")
+@fault(MACHINE, "Enforcer frozen", 12, "enforcer")
+@fault(MACHINE, "Ledger frozen", 12, "ledger")
 async def freeze_replica(trial, service):
     with frozen(trial.random.choice(trial.site.replicas[service]).signal):
         yield
@@ -195,8 +195,8 @@ async def silence(trial):
     await trial.probe("silence")
 
 
-@fault(MACHINE, "Stream deleted", 8, subjects.STREAM)
-@fault(MACHINE, "Consumer deleted", 8, subjects.STREAM, subjects.CONSUMER)
+@fault(MACHINE, "Stream deleted", 6, subjects.STREAM)
+@fault(MACHINE, "Consumer deleted", 6, subjects.STREAM, subjects.CONSUMER)
 async def delete(trial, *names):
     await trial.stream_info(consumer=True)
     async with trial.connected() as connection:

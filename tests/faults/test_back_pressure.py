@@ -5,6 +5,7 @@ import contextlib
 import json
 from datetime import UTC, datetime, timedelta
 
+import httpx
 import nats
 import psycopg
 import pytest
@@ -65,6 +66,23 @@ async def test_an_overloaded_enforcer_says_so_and_recovers(stack):
         for _ in range(99):
             await replies.next_msg(20)
         assert (await sender.ask(op="admit", id="b", service="s"))["outcome"] == "allowed"
+
+
+async def test_an_overloaded_api_answers_503(idle_stack):
+    api = idle_stack.start("api")
+    token = idle_stack.cli("tokens", "create", "test", "--role", "worker").stdout.strip()
+    events = [{"id": str(number), "cost_usd": 1} for number in range(1000)]
+    headers = {"Authorization": f"Bearer {token}"}
+    async with httpx.AsyncClient(headers=headers, timeout=60, trust_env=False) as http:
+        with writes_blocked(idle_stack):
+            posts = [
+                asyncio.create_task(http.post(f"{api.url}/v1/events", json=events))
+                for _ in range(60)
+            ]
+            first = await next(asyncio.as_completed(posts))
+        assert {each.status_code for each in await asyncio.gather(*posts)} == {200, 503}
+    assert (first.status_code, first.json()["detail"]) == (503, "overloaded")
+    assert spent(idle_stack) == 1000
 
 
 async def test_a_blocked_ledger_leaves_the_backlog_in_the_stream(stack):

@@ -17,7 +17,7 @@ from costbook.cli.local.ports import HOST, free_port
 from costbook.sdk import AsyncClient, SpoolError, WaitTimeoutError
 from costbook.sdk.spool import Spool
 from costbook.store.config import ledger_id
-from costbook.store.database import Link
+from costbook.store.database import Link, connection_options
 from costbook.wire import subjects
 from costbook.wire.connection import Connection
 from tests.faults.faults import frozen
@@ -54,6 +54,15 @@ async def test_a_replica_frozen_while_postgres_writes_to_it_loses_the_lock(stack
             await pay(book, 1)
         db.close()
     assert spent(stack) == 1
+
+
+async def test_a_frozen_replicas_other_sessions_do_not_get_the_lock_in_turn(stack):
+    holder, queued = (psycopg.connect(**connection_options(stack.database_url)) for _ in "ab")
+    with holder, queued:
+        holder.execute("begin; select costbook.lock_all()")
+        with pytest.raises(psycopg.errors.AdminShutdown):
+            queued.execute("begin; select costbook.lock_counters()")
+        holder.execute("commit")  # a slow change is left to finish
 
 
 async def test_enforcers_that_take_requests_and_never_answer_refuse_no_call(stack):

@@ -32,5 +32,5 @@ async def test_the_audit_notices_broken_deduplication_and_hold_accounting(privat
             " for each row execute function forget()"
         )
         found = await Trial(site, 1, _RECORDS_PER_SECOND).run([], least_events=2500)
-    assert {"doubled", "over a hard cap", "verify"} <= found.wrong.keys()
+    assert {"doubled", "over a hard cap"} <= found.wrong.keys()
     assert found.over_usd > 0

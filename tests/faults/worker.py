@@ -75,13 +75,16 @@ class Worker:
 
     async def _keep_recording(self, per_second):
         self.recorded, sent, began = 0, 0, time.monotonic()
+        earlier = []
         while not self._stopping:
             due = min(int((time.monotonic() - began) * per_second) - sent, 500)
             numbers = [self.random.randrange(2000) for _ in range(due)]
             charges = [Charge(next(self._ids), f"t{n % 100}", f"e{n}", n % 97) for n in numbers]
             if charges:
                 self.journal.note("paying", *charges)
-                kept = await self.record([*charges, charges[0]])  # one goes twice
+                kept = await self.record([*charges, charges[0], *earlier])
+                # Some go twice: in one message, and now and then in a later one.
+                earlier = charges[:1] if self.random.random() < 0.1 else []
                 self.journal.note("kept", *charges[:kept])
                 self.recorded += len(charges[:kept])
             sent += due

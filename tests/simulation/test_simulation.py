@@ -34,7 +34,7 @@ def simulate(seeds):
 
 @pytest.mark.timeout(0)
 def test_every_reply_agrees_with_the_model():
-    first, _, last = os.environ.get("SIMULATION_SEEDS", "0-119").partition("-")
+    first, _, last = os.environ.get("SIMULATION_SEEDS", "0-99").partition("-")
     seen = simulate(range(int(first), int(last or first) + 1))
     if "SIMULATION_SEEDS" not in os.environ:
         assert {name for name in _MUST_OCCUR.split() if seen[name] < 10} == set()

@@ -23,7 +23,6 @@ T = TypeVar("T")
 CONNECTION_OPTIONS: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
 _DEFAULTS = {
     "connect_timeout": "3",
-    "application_name": "costbook",
     "client_encoding": "UTF8",
     # The system's own settings take from minutes to hours to notice that a host is gone.
     "keepalives_idle": "5",
@@ -62,6 +61,8 @@ def connection_options(url: str | None) -> dict[str, Any]:
         raise InvalidInputError("COSTBOOK_DATABASE_URL is not a Postgres URL") from None
     if any("," in str(given.get(name)) for name in ("host", "hostaddr")):
         given.setdefault("target_session_attrs", "read-write")  # a standby may be listed first
+    # Tells one replica's sessions from another's.
+    given.setdefault("application_name", f"costbook {os.getpid()}@{socket.gethostname()}")
     return _DEFAULTS | given | CONNECTION_OPTIONS
 
 

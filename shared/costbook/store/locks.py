@@ -1,6 +1,7 @@
-"""Takes the ledger's locks from a replica that has frozen in the middle of reading a result.
+"""Keeps a frozen replica from holding the ledger's locks, where Postgres's timeouts fall short.
 
-Postgres's own timeouts cover only a session that is idle, and none interrupts a write.
+No timeout interrupts a session that is writing a result which nobody reads. And a replica's
+other sessions, queued behind the one that holds a lock, would each take their turn to time out.
 """
 
 from costbook.store.database import Database
@@ -8,11 +9,18 @@ from costbook.store.database import Database
 LOOK_SECONDS = 0.4
 
 _STUCK = """
-    select pid || ' ' || query_start, pid, query_start < now() - interval '1 s'
-    from pg_stat_activity
-    where datname = current_database() and wait_event = 'ClientWrite' and pid in (
-        select pid from pg_locks where locktype = 'advisory' and classid = 1131377524 and granted
+    with locking as (
+        select * from pg_locks join pg_stat_activity using (pid)
+        where locktype = 'advisory' and classid = 1131377524 and objid > 0
+            and datname = current_database()
     )
+    select distinct pid || ' ' || query_start, pid, wait_event = 'ClientWrite', array(
+        select pid from locking
+        where not granted and application_name = holder.application_name
+            and application_name like 'costbook %'
+    ), state_change < now() - interval '700 ms'
+    from locking as holder
+    where granted and (wait_event = 'ClientWrite' or state = 'idle in transaction')
 """
 
 
@@ -21,9 +29,10 @@ class Evictor:
         self._seen: set[str] = set()
 
     async def look(self, db: Database) -> None:
-        """A healthy reader is caught like this for a moment, but not twice in one query."""
+        """A healthy replica is caught like this for a moment, but not twice in one query."""
         rows = await (await db.execute(_STUCK)).fetchall()
-        for query, pid, overdue in rows:
+        for query, pid, unread, queued, overdue in rows:
             if overdue and query in self._seen:
-                await db.execute("select pg_terminate_backend(%s)", (pid,))
+                for each in (*queued, pid) if unread else queued:
+                    await db.execute("select pg_terminate_backend(%s)", (each,))
         self._seen = {row[0] for row in rows}
