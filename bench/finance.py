@@ -116,6 +116,11 @@ def main(events, with_import):
     table.show((f"Command, {events:,} events", "seconds", "rows/s", "peak MB"), results)
 
 
+def run(seconds):
+    for events in (200_000, 2_000_000):
+        main(events, with_import=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--events", type=int, default=200_000)

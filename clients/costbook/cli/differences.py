@@ -106,7 +106,5 @@ def print_applied(applied: "Applied", *, dry_run: bool = False) -> None:
         say(f"Made {counted(changes, 'change')}.")
     if applied.spares_running:
         say("Executions that have started keep their amounts; `budgets grant` adds to one.")
-    if held := sum(
-        each.action == "keep" and each.after is not None for each in applied.differences
-    ):
+    if held := applied.overridden:
         say(f"Not applied: {counted(held, 'setting')} of the file. --overwrite lets the file win.")

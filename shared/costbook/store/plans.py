@@ -31,6 +31,11 @@ class Applied(msgspec.Struct):
     recounted: list[str]  # the budgets whose counters were made afresh from the log
     spares_running: bool = False  # executions that have started keep their amounts
 
+    @property
+    def overridden(self) -> int:
+        """How many of a file's settings gave way to ones set by command or through the API."""
+        return sum(each.action == "keep" and each.after is not None for each in self.differences)
+
 
 async def sources(db: Database, *kinds: Kind) -> Sources:
     cursor = await db.execute(

@@ -110,7 +110,9 @@ def set_(
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Replaces the match; repeatable.")
     ] = None,
     period: Annotated[str | None, typer.Option(help="minute, hour, day, ..., year, none.")] = None,
-    timezone: str | None = None,
+    timezone: Annotated[
+        str | None, typer.Option(help="Of its periods, as in Europe/Berlin.")
+    ] = None,
     enforce: Annotated[str | None, typer.Option(help="hard or soft.")] = None,
     thresholds: Annotated[str | None, typer.Option(help="Percentages, as in 50,75,100.")] = None,
     self_approve_usd: Usd = None,

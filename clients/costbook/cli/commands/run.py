@@ -13,8 +13,10 @@ def run(
     max_usd: Annotated[
         str | None, typer.Option(metavar="USD", help="The cap. Budgets apply as well.")
     ] = None,
-    tenant: Annotated[str | None, typer.Option(metavar="NAME")] = None,
-    workflow: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Whose spend it is.")] = None,
+    workflow: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Picks its execution budget.")
+    ] = None,
     execution: Annotated[
         str | None, typer.Option(metavar="ID", help="Names the execution, or resumes it.")
     ] = None,

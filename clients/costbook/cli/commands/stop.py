@@ -17,7 +17,9 @@ app = typer.Typer()
 @app.command(rich_help_panel="Budgets and prices")
 def stop(
     execution: Annotated[str | None, typer.Option(metavar="ID", help="With its children.")] = None,
-    thread: Annotated[str | None, typer.Option(metavar="ID")] = None,
+    thread: Annotated[
+        str | None, typer.Option(metavar="ID", help="With all its executions.")
+    ] = None,
     tenant: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Alone, all of it; else where the other is found."),

@@ -46,6 +46,10 @@ _STARTER_NOTE = (
     "This new ledger has starter budgets: $100 a day for the app and for each tenant, and $10 an "
     "execution. Set your own with `costbook budgets apply FILE`."
 )
+_OVERRIDDEN_NOTE = (
+    "Parts of the budgets file were not applied, as they have since been changed by command or "
+    "through the API. `costbook budgets apply FILE` shows which."
+)
 
 # The local servers speak plain text, on loopback.
 _TLS_VARIABLES = ("COSTBOOK_NATS_CA_FILE", "COSTBOOK_NATS_CERT_FILE", "COSTBOOK_NATS_KEY_FILE")
@@ -173,7 +177,9 @@ class LocalStack:
         """Gives the admin's token."""
         async with database.connect(database_url) as db:
             if self._budgets is not None:
-                await budgets.apply(db, self._budgets, actor="costbook up")
+                applied = await budgets.apply(db, self._budgets, actor="costbook up")
+                if applied.overridden:
+                    self._report(_OVERRIDDEN_NOTE)
             elif (await config.load(db)).revision == 0:
                 await budgets.apply(db, read_budgets(STARTER_BUDGETS), actor="costbook up")
                 self._report(_STARTER_NOTE)
