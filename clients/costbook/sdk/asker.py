@@ -24,7 +24,7 @@ _MESSAGE_BYTES = 200_000
 _MOST_WAITING = 50_000
 _RESEND_SECONDS = 0.5  # in case the replica that took it has died
 # NATS gives each copy to a replica at random, and goes on choosing one that has frozen.
-_COPIES = 4
+_COPIES = 8
 _MOST_COPIED_MESSAGES = 100
 _RETRY_SECONDS = 0.1
 _SWEEP_SECONDS = 0.05

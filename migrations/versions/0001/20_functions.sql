@@ -18,7 +18,7 @@ end $$;
 
 create function costbook.lock_counters() returns void language plpgsql as $$
 begin
-    perform costbook.lock(2, '1500ms');
+    perform costbook.lock(2, '1200ms');
 end $$;
 
 create function costbook.lock_all() returns void language plpgsql as $$
