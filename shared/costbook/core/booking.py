@@ -132,7 +132,7 @@ def receipt_for(entry: Entry) -> Receipt:
             receipt.message = f"the call to {entry.model} reported no usage, so it has no cost"
         elif entry.model and entry.cost_source == "unpriced":
             command = set_price_command(entry.provider, entry.model)
-            receipt.message = f"no price is known for {entry.model}; set one: {command}"
+            receipt.message = f"no price is known for {receipt.model}; set one: {command}"
         elif entry.cost_source == "unpriced":
             receipt.message = f"the call to {entry.service} reported no cost_usd"
     return receipt
