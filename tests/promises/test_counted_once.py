@@ -9,10 +9,14 @@ import psycopg
 import pytest
 
 from costbook.sdk import AsyncClient
+from costbook.store import database, log
+from costbook.store.config import ConfigCache
 from costbook.wire import subjects
+from costbook.wire.codec import read_events
 from tests.support.eventually import eventually
 from tests.support.workers import budget, raw, spent, worker
 
+LOG_LOCK = "select pg_advisory_lock(1131377524, 1)"
 COUNTERS_LOCK = "select pg_advisory_lock(1131377524, 2)"
 
 
@@ -170,3 +174,19 @@ async def test_two_migrations_at_once(empty_database_url, idle_stack):
     assert "costbook migrate" in idle_stack.cli("verify", env=env, check=False).stderr
     await asyncio.gather(*(asyncio.to_thread(idle_stack.cli, "migrate", env=env) for _ in "ab"))
     idle_stack.cli("verify", env=env)
+
+
+async def test_a_duplicate_that_races_its_original_is_counted_once(idle_stack, postgres):
+    async def send():
+        async with database.connect(idle_stack.database_url) as db:
+            items = read_events(b'{"id": "raced", "cost_usd": 1, "user": "a private name"}')
+            return (await log.record(db, ConfigCache(), items)).each[0].status
+
+    queued = "select count(*) from pg_locks where locktype = 'advisory' and not granted"
+    with psycopg.connect(idle_stack.database_url, autocommit=True) as blocker:
+        blocker.execute(LOG_LOCK)  # so that both find nothing before either writes
+        both = asyncio.gather(send(), send())
+        await eventually(lambda: idle_stack.sql(queued) == [(2,)])
+    assert sorted(await both) == ["duplicate", "recorded"]
+    assert spent(idle_stack) == 1
+    assert "a private name" not in postgres.log()

@@ -110,10 +110,11 @@ async def test_a_stream_that_ends_well_needs_no_record(book, booked):
     assert await booked() == [(Decimal("0.0022"), "price-table")]
 
 
-async def test_a_bad_record_does_not_make_a_paid_call_free(book, booked):
-    with pytest.raises(InvalidInputError, match="cost_usd"):
+@pytest.mark.parametrize(("field", "value"), [("cost_usd", -1), ("tenant", "other"), ("id", "x")])
+async def test_a_bad_record_does_not_make_a_paid_call_free(book, booked, field, value):
+    with pytest.raises(InvalidInputError, match=field):
         async with book.call(service="tool", max_usd=2) as call:
-            call.record(cost_usd=-1)
+            call.record(**{"cost_usd": 1, field: value})
     assert await booked() == [(2, "estimate")]
 
 

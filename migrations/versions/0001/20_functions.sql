@@ -71,7 +71,8 @@ begin
     ), ']]');
 end $$;
 
-create function costbook.put_entries(rows json) returns void language plpgsql as $$
+-- False if one is recorded already. Not an error, which would copy the batch to the server's log.
+create function costbook.put_entries(rows json) returns boolean language plpgsql as $$
 declare
     moment constant timestamptz := clock_timestamp();
 begin
@@ -96,6 +97,9 @@ begin
         category, phase, tags, trace_id, span_id, response_id, response_model, service_tier,
         units, price_entry, charges, corrects, corrects_tenant, reason, author
     from json_populate_recordset(null::costbook.entries, rows);
+    return true;
+exception when unique_violation then
+    return false;
 end $$;
 
 create function costbook.update_counters(rows jsonb) returns void

@@ -81,7 +81,7 @@ class KeyRule(Limits, frozen=True):
 
 class Budget(Rule, frozen=True):
     scope: str = "app"
-    match: dict[str, tuple[str, ...]] = {}  # noqa: RUF012 - msgspec copies it
+    match: dict[str, tuple[str, ...]] = {}
     period: PeriodKind = "none"
     timezone: str = "UTC"
     # Minute and hour budgets skip history from before they were made: it would fill

@@ -3,28 +3,20 @@
 from bisect import bisect_left
 from datetime import timedelta
 from decimal import Decimal
-from hashlib import sha256
 
-from costbook.core.alerts import alert_blocked, alert_thresholds
-from costbook.core.answers import Approval, BudgetState, Decision, Notice
+from costbook.core import refusals
+from costbook.core.answers import Decision
 from costbook.core.attributes import Attributes, category_of
-from costbook.core.budgets import NO_LIMITS, PER_EXECUTION
+from costbook.core.budgets import NO_LIMITS
 from costbook.core.counters import Amounts, Hold
 from costbook.core.events import Identity
-from costbook.core.model_names import full_name, identify
+from costbook.core.model_names import identify
 from costbook.core.money import ZERO
 from costbook.core.requests import DEFAULT_OUTPUT_TOKENS, Admit, Check, Release, Renew
 from costbook.core.routing import Route
-from costbook.core.verdicts import Assessment, Obstacle, Verdict
+from costbook.core.verdicts import Assessment, Verdict
 from costbook.core.worksheet import Worksheet
 
-_CODES = {
-    "usd": "limit.budget",
-    "tokens": "limit.tokens",
-    "calls": "limit.calls",
-    "in_flight": "limit.in_flight",
-    "depth": "limit.depth",
-}
 _ALLOWED = Decision("allowed")
 _CLOSED = Decision("refused", "hold.closed", "this id has no hold, or its hold was closed")
 
@@ -74,11 +66,11 @@ def lapse(sheet: Worksheet, identity: Identity) -> None:
 
 
 def _check(sheet: Worksheet, check: Check, route: Route) -> Decision:
-    if (barred := _stopped(sheet, check)) is not None:
+    if (barred := refusals.stopped(sheet, check)) is not None:
         return barred
     if check.start is not None:
         return _start(sheet, check, route)
-    if not check.quiet and (barred := _unattributed(sheet, check)) is not None:
+    if not check.quiet and (barred := refusals.unattributed(sheet, check)) is not None:
         return barred
     return _read(sheet, check, route)
 
@@ -86,7 +78,7 @@ def _check(sheet: Worksheet, check: Check, route: Route) -> Decision:
 def _read(sheet: Worksheet, check: Check, route: Route) -> Decision:
     assessment = Assessment(sheet, route, len(check.ancestors), None)
     if obstacle := assessment.binding:
-        decision = _obstructed(sheet, check, route, obstacle, quiet=check.quiet)
+        decision = refusals.obstructed(sheet, check, route, obstacle, quiet=check.quiet)
     else:
         decision = Decision("allowed")
     decision.remaining_usd = _remaining(assessment)
@@ -128,7 +120,7 @@ def _admit(sheet: Worksheet, call: Admit, route: Route) -> Decision:
         return _held(hold, None)
     if identity in sheet.closed:
         return _CLOSED
-    for barred in (_stopped(sheet, call), _unattributed(sheet, call)):
+    for barred in (refusals.stopped(sheet, call), refusals.unattributed(sheet, call)):
         if barred is not None:
             return barred
     if (parent := sheet.holds.get((call.tenant, call.parent or ""))) and not parent.waiting:
@@ -156,9 +148,9 @@ def _admit(sheet: Worksheet, call: Admit, route: Route) -> Decision:
     # A service reports its own cost afterwards, which is enough for a soft budget.
     needs_price = assessment.remaining_usd is not None if call.model else assessment.hard_money
     if usd is None and needs_price and not assessment.refuses:
-        return _unpriced(sheet, call)
+        return refusals.unpriced(sheet, call)
     if obstacle:
-        decision = _obstructed(sheet, call, route, obstacle)
+        decision = refusals.obstructed(sheet, call, route, obstacle)
         decision.needed_usd, decision.remaining_usd = usd, _remaining(assessment)
         if fits is not None and assessment.refuses:
             decision.fits_output_tokens = max(fits, 0)
@@ -198,12 +190,12 @@ def _renew(sheet: Worksheet, renew: Renew) -> Decision:
     if renew.lease_seconds:
         hold.lease_until = max(hold.lease_until, sheet.now + timedelta(seconds=renew.lease_seconds))
         sheet.changed_holds.add(identity)
-    if (stopped := _stopped(sheet, hold)) is not None:
+    if (stopped := refusals.stopped(sheet, hold)) is not None:
         return stopped
     route = sheet.route_of(hold)
     obstacle = Assessment(sheet, route, 0, None).binding
     if obstacle and obstacle.verdict is Verdict.EXHAUSTED:
-        return _obstructed(sheet, hold, route, obstacle)
+        return refusals.obstructed(sheet, hold, route, obstacle)
     return _ALLOWED
 
 
@@ -229,98 +221,3 @@ def _held(hold: Hold, remaining_usd: Decimal | None) -> Decision:
 def _remaining(assessment: Assessment) -> Decimal | None:
     room = assessment.remaining_usd
     return None if room is None else Decimal(room) if room > 0 else ZERO
-
-
-def _stopped(sheet: Worksheet, call: Attributes) -> Decision | None:
-    if (found := sheet.config.stop_on(call)) is None:
-        return None
-    scope, key, stop = found
-    message = f"{scope} {key} was stopped by an operator" + (stop.reason and f": {stop.reason}")
-    state = BudgetState("stop", scope, key, "usd", ZERO, ZERO, "stop", call.tenant)
-    return Decision("refused", "limit.stopped", message, ZERO, binding=state, aborts=True)
-
-
-def _unattributed(sheet: Worksheet, call: Attributes) -> Decision | None:
-    for name in sheet.config.policy.require:
-        value = call.value(name)
-        if value is None or (value == "default" and name in ("app", "tenant")):
-            if isinstance(call, Check) and name in ("provider", "model", "service", "caller"):
-                continue  # these belong to a call, and a plain check is not one
-            message = f"this ledger requires `{name}` on every call, and this one has none"
-            return Decision("refused", "attribute.required", message)
-    return None
-
-
-def _unpriced(sheet: Worksheet, call: Admit) -> Decision:
-    if call.model:
-        command = sheet.config.prices.missing_price_command(
-            call.provider,
-            call.model,
-            service_tier=call.service_tier,
-            web_searches=call.web_searches,
-            at=sheet.now,
-        )
-        message = (
-            f"no price is known for this call to {full_name(call.provider, call.model)}, "
-            f"and a money budget applies; set one: {command}"
-        )
-    else:
-        message = "a hard money budget applies, so this call must give its worst case as max_usd"
-    return Decision("refused", "price.unknown", message)
-
-
-def _obstructed(
-    sheet: Worksheet, call: Attributes, route: Route, obstacle: Obstacle, *, quiet: bool = False
-) -> Decision:
-    verdict, place, rule, gauge, needed = obstacle
-    state = sheet.state(place, rule, gauge)
-    message = str(state)
-    if verdict is Verdict.BUSY:
-        if state.measure != "in_flight":
-            message += f", and other calls hold {state.amount(state.held)}"
-        return Decision("busy", "wait.holds", message, binding=state)
-    if needed and state.remaining and state.measure != "in_flight":
-        message += f", and this call needs up to {state.amount(needed)}"
-    if verdict is Verdict.NEXT_PERIOD:
-        return Decision("busy", "wait.period", message, binding=state)
-    if verdict is Verdict.PAUSED:
-        decision = Decision("paused", "budget.paused", message, binding=state)
-        if not quiet:
-            if place.own:
-                sheet.open_executions(call, route, sheet.now)
-            decision.approval = _approval(sheet, call, obstacle, state, message)
-        return decision
-    # A refusal leaves no trace of an execution that never ran.
-    starting = place.scope in PER_EXECUTION or isinstance(call, Check)
-    if not quiet and not (starting and place.id in sheet.absent):
-        if verdict is Verdict.EXHAUSTED:
-            alert_thresholds(sheet, place)  # in case a lowered limit is what exhausted it
-        elif rule.action == "stop" and state.measure in Amounts._fields:
-            alert_blocked(sheet, place, state, message)
-    aborts = verdict is Verdict.EXHAUSTED
-    return Decision("refused", _CODES[state.measure], message, binding=state, aborts=aborts)
-
-
-def _approval(
-    sheet: Worksheet, call: Attributes, obstacle: Obstacle, state: BudgetState, message: str
-) -> Approval:
-    """The counter's one open approval, opening it if this is the first call to be paused."""
-    place, rule = obstacle.place, obstacle.rule
-    notes = sheet.counters[place.id].noted()
-    allowance = (rule.self_approve_usd or ZERO) - notes.self_approved_usd
-    approval = Approval(
-        notes.approval or sha256(f"{place.id}{sheet.now}".encode()).hexdigest()[:16],
-        state,
-        Decimal(obstacle.needed),
-        max(allowance, ZERO) if state.measure == "usd" else ZERO,
-        call.tenant,
-        call.execution,
-        call.thread,
-    )
-    if notes.approval is None:
-        sheet.change(place).noted().approval = approval.id
-        sheet.approvals.append((place, approval))
-        sheet.notices.append(
-            Notice("paused", sheet.now, message, 0, place.tenant, state, approval=approval)
-        )
-    return approval

@@ -129,11 +129,15 @@ class Link:
             await db.close()
 
 
+class OutdatedError(Exception):
+    """Another transaction has changed what this one read before it took its lock."""
+
+
 class Transaction:
     """Calls the schema's functions, holding back each one whose result is not needed.
 
     What is held back travels with the next call or the commit: round trips are most of
-    the cost of a small batch.
+    the cost of a small batch. A function that returns false raises OutdatedError.
     """
 
     def __init__(self, db: Database, *, read_only: bool = False) -> None:
@@ -156,10 +160,13 @@ class Transaction:
             return b""
         statements, self._queued = b";".join(self._queued), []
         cursor = await self.db.execute(statements)
-        while cursor.nextset():
-            pass
-        result = cursor.pgresult
-        return (result and result.ntuples and result.get_value(0, 0)) or b""
+        while True:
+            result = cursor.pgresult
+            value = (result and result.ntuples and result.get_value(0, 0)) or b""
+            if value == b"f":
+                raise OutdatedError
+            if not cursor.nextset():
+                return value
 
     async def __aenter__(self) -> Self:
         return self

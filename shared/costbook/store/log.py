@@ -5,7 +5,6 @@ from datetime import UTC, date, datetime
 from typing import NamedTuple
 
 import msgspec
-from psycopg.errors import UniqueViolation
 
 from costbook.core.answers import Receipt, Receipts
 from costbook.core.booking import Known, count, sort_out, with_budgets
@@ -16,14 +15,10 @@ from costbook.core.routing import Route
 from costbook.core.worksheet import Worksheet
 from costbook.store import sheets
 from costbook.store.config import ConfigCache
-from costbook.store.database import Database, Transaction
+from costbook.store.database import Database, OutdatedError, Transaction
 from costbook.wire.codec import encode, encode_exact
 
 _decode_found = msgspec.json.Decoder(tuple[int, list[Known], list[Hold]]).decode
-
-
-class _OutdatedError(Exception):
-    """The settings changed before the log was locked."""
 
 
 class Recorded(NamedTuple):
@@ -46,7 +41,7 @@ async def record(
     """Book the new events, quarantine the bad ones, and commit. Safe to repeat."""
     try:
         return await _record(db, cache, items, alerts=alerts, lock_first=False)
-    except (UniqueViolation, _OutdatedError):
+    except OutdatedError:
         return await _record(db, cache, items, alerts=alerts, lock_first=True)
 
 
@@ -113,7 +108,7 @@ async def append(
     transaction.queue("put_entries", encode_exact(entries))
     transaction.queue("lock_counters")
     if not await sheets.load(transaction, sheet, routes, holds):
-        raise _OutdatedError
+        raise OutdatedError
     count(sheet, entries, routes, alerts=alerts)
     sheets.save(transaction, sheet)
     return routes

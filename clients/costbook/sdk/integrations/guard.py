@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 from costbook.core.errors import CostbookError, InvalidInputError, NotFoundError
 from costbook.core.requests import Check
 from costbook.sdk import context
-from costbook.sdk.call import Call, _Interrupt
+from costbook.sdk.call import Call
 from costbook.sdk.enclosure import enclosed
 from costbook.sdk.errors import BudgetExceededError, BudgetPausedError, error_for
 from costbook.sdk.fields import merged
@@ -20,6 +20,7 @@ from costbook.sdk.integrations import updates
 from costbook.sdk.integrations.options import EVERYWHERE, Host, Meter, current_host
 from costbook.sdk.integrations.request import Request
 from costbook.sdk.integrations.route import Route
+from costbook.sdk.interrupt import Interrupt
 from costbook.wire.codec import build
 
 T = TypeVar("T")
@@ -170,7 +171,7 @@ class Guard:
 
         def admit() -> Coroutine[Any, Any, None]:
             self.call = Call(self._route, dict(fields))
-            return self.call._admit()
+            return self.call.admit()
 
         try:
             yield from self._asking(admit)
@@ -284,13 +285,13 @@ class _Working:
 
     def __enter__(self) -> None:
         guard, self._outer, self._interrupt = self._guard, _CURRENT.get(), None
-        if guard.call._abort is not None and not guard.call.recorded:
+        if guard.call.abort_decision is not None and not guard.call.recorded:
             guard.abandon()
-            raise error_for(guard.call._abort)
+            raise error_for(guard.call.abort_decision)
         if self._outer is guard:
             return
         if self._interruptible:
-            self._interrupt = _Interrupt(guard.call)
+            self._interrupt = Interrupt(guard.call)
         if self._covering:
             _CURRENT.set(guard)
 
@@ -307,5 +308,5 @@ class _Working:
         if error is not None:
             guard.end(error)
             is_foreign = isinstance(error, Exception) and not isinstance(error, CostbookError)
-            if is_foreign and guard.call._abort is not None:
-                raise error_for(guard.call._abort) from error
+            if is_foreign and guard.call.abort_decision is not None:
+                raise error_for(guard.call.abort_decision) from error

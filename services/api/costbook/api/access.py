@@ -39,7 +39,7 @@ class Gate:
     """Look-ups share one connection and its round trips, however many wrong tokens are tried."""
 
     def __init__(self) -> None:
-        self._link = Link(timeout_seconds=5)
+        self._link = Link(timeout_seconds=5, doubt_seconds=1)
         self._batcher = Batcher("tokens", self._find, batch_size=1000, most_waiting=20_000)
         self._trusted: dict[bytes, Token] = {}
         self._trusted_until = 0.0

@@ -1,0 +1,69 @@
+"""What a call comes to when its usage is not known, and whether its hold was enough."""
+
+from typing import TYPE_CHECKING, Any
+
+from costbook.core.errors import CostbookError
+from costbook.core.events import Event
+from costbook.core.usage import Usage
+from costbook.sdk.fields import with_usage
+
+if TYPE_CHECKING:
+    from costbook.sdk.call import Call
+
+
+def estimate(call: "Call", fields: dict[str, Any], seen: Usage | None) -> dict[str, Any]:
+    """From the input and the output seen; with nothing to go by, at the hold."""
+    asked = call.attributes
+    if seen is not None and not seen.estimated:
+        return with_usage(fields, seen)
+    fields = with_usage(fields, seen or Usage(estimated=True))
+    if not fields.get("input_tokens"):
+        fields["input_tokens"] = asked.input_tokens
+    if seen is None:
+        fields["output_tokens"] = call.max_output_tokens or 0
+    if seen is None or not (asked.model and fields["input_tokens"]):
+        fields.setdefault("cost_usd", asked.max_usd if call.held_usd is None else call.held_usd)
+    return fields
+
+
+def covers(call: "Call", event: Event) -> bool:
+    """Whether the hold is sure to be at least what this event costs."""
+    asked, held_usd = call.attributes, call.held_usd
+    if call.decision is None or call.decision.code:
+        return False
+    within = event.input_tokens <= asked.input_tokens and event.output_tokens <= (
+        call.max_output_tokens or 0
+    )
+    if not within or event.tenant != asked.tenant:
+        return False
+    if event.cost_usd is not None:
+        return held_usd is not None and event.cost_usd <= held_usd
+    return (
+        asked.max_usd is None
+        and event.model == asked.model
+        and event.service_tier == asked.service_tier
+        and event.web_searches <= asked.web_searches
+        and (asked.audio or not (event.input_audio_tokens or event.output_audio_tokens))
+        and not event.units
+        and _same_model(asked.model, event.response_model)
+    )
+
+
+def _same_model(asked: str | None, answered: str | None) -> bool:
+    """The same, or a dated snapshot of it."""
+    if not asked or not answered:
+        return True
+    name = asked.rpartition(":")[2].rpartition("/")[2]
+    return answered.startswith(name) and not answered[len(name) :].strip("-0123456789")
+
+
+def cut_off(error: BaseException | None) -> bool:
+    """Whether the call was given up on while the provider may have been working."""
+    if not isinstance(error, Exception):
+        return True
+    chain = [error, error.__cause__]
+    names = [kind.__name__ for each in chain if each for kind in type(each).__mro__]
+    if any(name.startswith(("Connect", "Pool")) and "Timeout" in name for name in names):
+        return False
+    lost = ("ReadError", "RemoteProtocolError")
+    return not isinstance(error, CostbookError) and any("Timeout" in n or n in lost for n in names)
