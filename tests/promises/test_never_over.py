@@ -91,7 +91,7 @@ async def test_a_hard_call_counts_an_overrun_that_the_ledger_has_not_seen(stack)
     stack.ledger.stop()
     async with AsyncClient(timeout_seconds=1) as book:
         await pay(book, 5, hold="0.01")
-        with pytest.raises(UnavailableError, match="1 records? ha(s|ve) no receipt"):
+        with pytest.raises(UnavailableError, match="1 record has no receipt"):
             await pay(book, 1)
         await book.close(0)
 

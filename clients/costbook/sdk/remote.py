@@ -90,7 +90,9 @@ class Remote:
         else:
             problem = self._problem or self._outbox.problem or "is a ledger running?"
         count = sum(outbox.unreceipted for outbox in (self._outbox, *self._adopted))
-        return f"{count:,} records have no receipt yet ({problem})"
+        return (
+            f"{count:,} {'record has' if count == 1 else 'records have'} no receipt yet ({problem})"
+        )
 
     async def flush(self) -> None:
         """Includes what ended processes have left for this ledger."""

@@ -34,7 +34,7 @@ def covers(call: "Call", event: Event) -> bool:
     within = event.input_tokens <= asked.input_tokens and event.output_tokens <= (
         call.max_output_tokens or 0
     )
-    if not within or event.tenant != asked.tenant:
+    if not within:
         return False
     if event.cost_usd is not None:
         return held_usd is not None and event.cost_usd <= held_usd

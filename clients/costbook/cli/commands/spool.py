@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from costbook.cli.listing import counted
+
 app = typer.Typer()
 spool = typer.Typer(help="Records left on this host by workers that ended.", no_args_is_help=True)
 app.add_typer(spool, name="spool", rich_help_panel="Operate")
@@ -27,6 +29,6 @@ def drain(
             await remote.close(0)
 
     sent, others = asyncio.run(send())
-    typer.echo(f"Sent {sent:,} records; each has its receipt.")
+    typer.echo(f"Sent {counted(sent, 'record')}, and had each one's receipt.")
     if others:
         typer.echo(f"{others:,} spools in {default_root()} belong to other ledgers, and stay.")
