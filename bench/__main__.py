@@ -10,7 +10,7 @@ PARTS = ("headline", "abort", "shares", "path", "interfaces", "scale", "pages", 
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"all, or any of: {', '.join(PARTS)}")
-parser.add_argument("--seconds", type=float, default=10, help="for each measurement (10)")
+parser.add_argument("--seconds", type=float, default=5, help="for each measurement (5)")
 options = parser.parse_args()
 parts = PARTS if options.parts == ["all"] else options.parts or PARTS[:2]
 if unknown := set(parts) - set(PARTS):

@@ -58,7 +58,7 @@ async def delays_ms(calls, rounds):
 def run(seconds):
     rows = []
     with workload.ledger():
-        for calls, rounds, target in ((1, 300, 10), (1000, 20, 100)):
+        for calls, rounds, target in ((1, 300, 10), (1000, 50, 100)):
             delays = asyncio.run(delays_ms(calls, rounds))
             rows.append((calls, *(load.percentile(delays, p) for p in (50, 99)), f"under {target}"))
     show(("Calls in flight", "Record to cancellation, p50 ms", "p99 ms", "Target, p99"), rows)
