@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from decimal import Decimal
 
 import httpx
@@ -194,3 +195,14 @@ async def test_a_resumed_runs_report_has_all_of_its_calls(book):
             for _ in range(250):
                 run.record(service="tool", cost_usd="0.01")
     assert (run.report.calls, run.report.total_usd, run.report.pending_calls) == (500, 5, 0)
+
+
+async def test_blocking_the_loop_past_the_timeout_is_not_an_outage(stack):
+    async with AsyncClient(timeout_seconds=3) as book, book.run() as run:
+        asked = asyncio.create_task(book.check(tenant="other"))
+        for _ in range(2):
+            await asyncio.sleep(0)
+        run.record(cost_usd=1)
+        time.sleep(3.2)
+        assert await run.check()
+        assert await asked

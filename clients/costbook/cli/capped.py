@@ -113,7 +113,7 @@ def _in_foreground() -> bool:
 @contextlib.contextmanager
 def _ledger() -> Iterator[None]:
     """The one that is named or running; otherwise the local one, until no command needs it."""
-    if any(os.environ.get(name) for name in settings._SERVERS):
+    if any(os.environ.get(name) for name in settings.SERVERS):
         yield
         return
     folder = settings.data_dir()

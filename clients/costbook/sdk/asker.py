@@ -14,6 +14,7 @@ from nats.aio.msg import Msg
 
 from costbook.core.answers import Decision
 from costbook.core.errors import InvalidInputError, UnavailableError
+from costbook.sdk.clock import Clock
 from costbook.wire import subjects
 from costbook.wire.connection import Connection
 from costbook.wire.messages import MAX_DEADLINE_SECONDS, Reply
@@ -44,9 +45,9 @@ class _Message:
 
 
 class Asker:
-    def __init__(self, connection: Connection, timeout_seconds: float) -> None:
+    def __init__(self, connection: Connection, clock: Clock, timeout_seconds: float) -> None:
         self.resends = 0
-        self._connection, self._timeout_seconds = connection, timeout_seconds
+        self._connection, self._clock, self._timeout_seconds = connection, clock, timeout_seconds
         self._loop = asyncio.get_running_loop()
         self._inbox = subjects.REPLY_PREFIX + uuid.uuid4().hex
         self._queued: deque[tuple[bytes, asyncio.Future[Decision]]] = deque()
@@ -109,12 +110,12 @@ class Asker:
             size += len(request)
         # Unguessable, or another worker could have its own answer delivered as ours.
         subject = f"{self._inbox}.{secrets.token_hex(8)}"
-        expires_at = time.monotonic() + self._timeout_seconds
+        expires_at = self._clock.now() + self._timeout_seconds
         self._messages[subject] = _Message(b",".join(requests), answers, expires_at)
         return subject, self._messages[subject]
 
     async def _send(self, subject: str, message: _Message) -> None:
-        now = time.monotonic()
+        now = self._clock.now()
         left = min(message.expires_at - now, MAX_DEADLINE_SECONDS / 2)
         deadline = datetime.fromtimestamp(time.time() + self._clock_offset_seconds + left, UTC)
         body = b'{"deadline":%b,"requests":[%b]}' % (
@@ -133,7 +134,7 @@ class Asker:
             message.send_at = now
 
     async def _resend_or_expire(self) -> None:
-        now = time.monotonic()
+        now = self._clock.now()
         for subject, message in list(self._messages.items()):
             if subject not in self._messages:
                 continue
@@ -159,7 +160,7 @@ class Asker:
         message.unanswered = False
         if not received.data:  # the server's own word that nobody is listening
             message.problem = "no enforcer is running"
-            message.send_at = time.monotonic() + _RETRY_SECONDS
+            message.send_at = self._clock.now() + _RETRY_SECONDS
             return
         try:
             reply = _decode(received.data)
@@ -178,4 +179,4 @@ class Asker:
         else:
             self._clock_offset_seconds = offset
             message.problem = reply.error or message.problem
-            message.send_at = time.monotonic() + (0 if clock_was_wrong else _RETRY_SECONDS)
+            message.send_at = self._clock.now() + (0 if clock_was_wrong else _RETRY_SECONDS)

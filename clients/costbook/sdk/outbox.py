@@ -7,7 +7,6 @@ import itertools
 import logging
 import secrets
 import threading
-import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,6 +17,7 @@ from nats.aio.msg import Msg
 
 from costbook.core.answers import Receipts
 from costbook.sdk.backend import Listener
+from costbook.sdk.clock import Clock
 from costbook.sdk.spool import Spool
 from costbook.wire import subjects
 from costbook.wire.connection import Connection
@@ -53,11 +53,13 @@ class _Message:
 
 
 class Outbox:
-    def __init__(self, spool: Spool, connection: Connection, give_way: Callable[[], bool]) -> None:
+    def __init__(
+        self, spool: Spool, connection: Connection, clock: Clock, give_way: Callable[[], bool]
+    ) -> None:
         self.spool = spool
         self.receipted_through = 0
         self.problem = ""
-        self._connection, self._give_way = connection, give_way
+        self._connection, self._clock, self._give_way = connection, clock, give_way
         self._loop = asyncio.get_running_loop()
         self._address = subjects.RECEIPT_PREFIX + uuid.uuid4().hex
         self._lock = threading.Lock()
@@ -80,14 +82,14 @@ class Outbox:
     @property
     def stalled_seconds(self) -> float:
         waiting = self.receipted_through < self.spool.appended
-        return time.monotonic() - self._progressed_at if waiting else 0
+        return self._clock.now() - self._progressed_at if waiting else 0
 
     def append(self, record: bytes, listener: Listener | None, detail: bool) -> int:
         """From any thread. Returns the record's number."""
         with self._lock:
             number = self.spool.append(record)
             if number == self.receipted_through + 1:
-                self._progressed_at = time.monotonic()
+                self._progressed_at = self._clock.now()
             if listener:
                 self._listeners[number] = listener
                 if detail:
@@ -153,7 +155,7 @@ class Outbox:
             timer.cancel()
 
     async def _send_due(self) -> None:
-        now = time.monotonic()
+        now = self._clock.now()
         # A message that is merely queued behind others is not lost. In a stall only the last
         # goes again: its receipt would show that the rest are lost, and copies fill the stream.
         stalled = now - self._progressed_at > _RESEND_SECONDS
@@ -206,7 +208,7 @@ class Outbox:
         with self._lock:
             through = next(iter(self._messages), self.spool.read_through)
             if through > self.receipted_through:
-                self.receipted_through, self._progressed_at = through, time.monotonic()
+                self.receipted_through, self._progressed_at = through, self._clock.now()
                 self.spool.forget_through(through)
         while self._waiters and self._waiters[0][0] <= through:
             if not (done := heapq.heappop(self._waiters)[2]).done():
@@ -218,11 +220,11 @@ class Outbox:
         """The stream's answer. Once it has a message, resending is only a precaution."""
         if answer and b'"error"' not in answer:
             self.problem, message.stored = "", True
-            message.resend_at = time.monotonic() + message.patience
+            message.resend_at = self._clock.now() + message.patience
             message.patience = min(message.patience * 2, _LONGEST_RESEND_SECONDS)
         else:
             self.problem = "the stream is full or failing" if answer else "there is no stream"
-            message.resend_at = time.monotonic() + _RETRY_SECONDS
+            message.resend_at = self._clock.now() + _RETRY_SECONDS
 
     def _deliver(self, message: _Message, receipts: Receipts) -> None:
         listeners, states = self._listeners, receipts.budgets

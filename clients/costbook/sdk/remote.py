@@ -14,6 +14,7 @@ from costbook.core.answers import Decision, Notice
 from costbook.core.errors import UnavailableError
 from costbook.sdk.asker import Asker
 from costbook.sdk.backend import Listener, OnNotice
+from costbook.sdk.clock import Clock
 from costbook.sdk.errors import SpoolError
 from costbook.sdk.outbox import Outbox
 from costbook.sdk.spool import Owner, Spool, spools_in
@@ -34,14 +35,16 @@ class Remote:
         self._root, self._on_notice = root, on_notice
         self._full_bytes = int(number("SPOOL_MAX_BYTES", 2**29))
         self._connection = Connection(url, "costbook worker", self._connected)
-        self._asker = Asker(self._connection, timeout_seconds)
+        self._clock = Clock()
+        self._asker = Asker(self._connection, self._clock, timeout_seconds)
         self._outbox = self._outbox_for(Spool.create(root, self._connection.address))
         self._adopted: list[Outbox] = []
         self._write_failed = False
         self._problem = "no ledger or enforcer has answered"
         self._greeted = asyncio.Event()
         self._sending: asyncio.Task[None] | None = None
-        self._tasks = [asyncio.create_task(job.run()) for job in (self._connection, self._asker)]
+        jobs = (self._clock, self._connection, self._asker)
+        self._tasks = [asyncio.create_task(job.run()) for job in jobs]
 
     def ask(self, request: bytes) -> asyncio.Future[Decision]:
         return self._asker.ask(request)
@@ -68,7 +71,7 @@ class Remote:
             self._write_failed = False
 
     def _outbox_for(self, spool: Spool) -> Outbox:
-        return Outbox(spool, self._connection, give_way=lambda: self._asker.busy)
+        return Outbox(spool, self._connection, self._clock, give_way=lambda: self._asker.busy)
 
     def _full(self) -> SpoolError:
         return SpoolError(f"the spool is full (COSTBOOK_SPOOL_MAX_BYTES): {self.backlog()}")

@@ -7,7 +7,7 @@ import platformdirs
 
 from costbook.core.errors import InvalidInputError, UnavailableError
 
-_SERVERS = ("COSTBOOK_NATS_URL", "COSTBOOK_SERVICE_NATS_URL", "COSTBOOK_DATABASE_URL")
+SERVERS = ("COSTBOOK_NATS_URL", "COSTBOOK_SERVICE_NATS_URL", "COSTBOOK_DATABASE_URL")
 
 
 def data_dir() -> Path:
@@ -26,7 +26,7 @@ def setting(name: str) -> str | None:
         return value
     # Once one server is named, the local stack is out: half of each would be two ledgers.
     local = data_dir() / "env"
-    if any(os.environ.get(server) for server in _SERVERS) or not local.is_file():
+    if any(os.environ.get(server) for server in SERVERS) or not local.is_file():
         return None
     return read_env_file(local).get(variable)
 
