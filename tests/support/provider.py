@@ -157,7 +157,11 @@ class _Handler(BaseHTTPRequestHandler):
                     return
                 sent += 1
             data = f"{name}data: {text}\n\n".encode()
-            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+            try:
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+            except ConnectionError:  # the client hung up before we came to stall
+                self.provider.hung_up.set()
+                raise
         self.wfile.write(b"0\r\n\r\n")
 
     def _chat(self):
