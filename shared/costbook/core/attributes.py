@@ -81,3 +81,8 @@ def category_of(caller: str | None) -> str:
             if caller.startswith(prefix):
                 return category
     return "agents"
+
+
+def has_nul(json: bytes) -> bool:
+    """Whether JSON text holds a NUL, which Postgres cannot store, and not just its spelling."""
+    return b"\\u0000" in json.replace(b"\\\\", b"")

@@ -65,6 +65,10 @@ class Rule(Limits, frozen=True):
     child_max_usd: Decimal | None = None
     child_max_tokens: int | None = None
 
+    def rule(self) -> "Rule":
+        """Without the fields that a budget adds."""
+        return Rule(*msgspec.structs.astuple(self)[: len(Rule.__struct_fields__)])
+
 
 class KeyRule(Limits, frozen=True):
     """What one key has in place of its budget's own limits and action."""
@@ -100,9 +104,6 @@ class Budget(Rule, frozen=True):
 
     def matches(self, attributes: Attributes) -> bool:
         return all(attributes.value(name) in values for name, values in self.match.items())
-
-    def rule(self) -> Rule:
-        return Rule(*msgspec.structs.astuple(self)[: len(Rule.__struct_fields__)])
 
 
 class Policy(msgspec.Struct, omit_defaults=True, frozen=True):

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 import msgspec
 
 from costbook.core import budget_values
-from costbook.core.attributes import TAG_PREFIX, Count, Name, Text
+from costbook.core.attributes import TAG_PREFIX, Count, Name, Text, has_nul
 from costbook.core.booking import entry_for
 from costbook.core.cells import Style
 from costbook.core.cents import total_of
@@ -195,7 +195,7 @@ def _convert(fields: dict[str, Any]) -> tuple[Event, Booking]:
     except (TypeError, AttributeError, ValueError, ArithmeticError):
         raise InvalidInputError("the amounts of a reversal or credit must be numbers") from None
     event.validate()
-    if b"\\u0000" in msgspec.json.encode((event, booking)).replace(b"\\\\", b""):
+    if has_nul(msgspec.json.encode((event, booking))):
         raise InvalidInputError("has a NUL character")
     if booking.charges:
         costs = [usd(cost, "charges") for _, _, cost in booking.charges.values()]

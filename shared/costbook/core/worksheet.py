@@ -151,7 +151,7 @@ class Worksheet:
     def _governing(self, root: Place) -> Rule | None:
         for rule in self.rules(root):
             if rule.name != RUN_LIMIT:
-                return Rule(*msgspec.structs.astuple(rule)[: len(Rule.__struct_fields__)])
+                return rule.rule()
         return None
 
     def put_hold(self, hold: Hold, route: Route) -> None:

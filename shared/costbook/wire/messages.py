@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from costbook.core.answers import Decision
+from costbook.core.attributes import has_nul
 from costbook.core.errors import InvalidInputError
 from costbook.core.events import Instant
 from costbook.core.requests import Request
@@ -54,7 +55,7 @@ def read_ask(body: bytes) -> tuple[datetime, list[Request | Decision]]:
 
 def read_request(data: bytes | msgspec.Raw, *, suspect: bool = True) -> Request | Decision:
     try:
-        if suspect and b"\\u0000" in bytes(data).replace(b"\\\\", b""):
+        if suspect and has_nul(bytes(data)):
             raise InvalidInputError("a request's text may not contain a NUL")
         request: Request = _decode_request(data)
         request.validate()

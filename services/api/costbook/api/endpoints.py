@@ -19,7 +19,7 @@ from costbook.api.access import Allow
 from costbook.api.backend import Backend, Caller
 from costbook.api.problems import RefusedError, response_to
 from costbook.core import budget_values as values
-from costbook.core.attributes import MAX_NAME_LENGTH
+from costbook.core.attributes import MAX_NAME_LENGTH, has_nul
 from costbook.core.errors import InvalidInputError
 from costbook.store.tokens import digest_of
 from costbook.wire.codec import MAX_MESSAGE_BYTES, encode, explain
@@ -119,7 +119,7 @@ async def read_body(request: Request) -> bytes:
 
 
 def decoded(decode: Callable[[bytes], Any], body: bytes) -> Any:
-    if b"\\u0000" in body.replace(b"\\\\", b""):
+    if has_nul(body):
         raise InvalidInputError("the body's text may not contain a NUL")
     try:
         return decode(body.removeprefix(b"\xef\xbb\xbf") or b"{}")
