@@ -149,7 +149,7 @@ class SdkWorker(Worker):
 
     async def hold(self):
         call = self._book.call(tenant="probe", service="tool", max_usd="0.01")
-        await call.aopen()
+        await call.admit()
         call.close(ProviderError())
 
     async def flush(self):

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from costbook.sdk.integrations import options, route
+from costbook.sdk.integrations import carrier, options
 from tests.support.provider import Provider
 
 # Before the libraries are imported: these keep them off the network.
@@ -24,4 +24,4 @@ def provider(request, monkeypatch):
             monkeypatch.setenv(name, value)
         yield provider
     options.EVERYWHERE.clear()
-    route.close_default_clients()
+    carrier.close_default_clients()

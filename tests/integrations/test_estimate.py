@@ -12,8 +12,8 @@ import pytest
 import tiktoken
 from tokenizers import Tokenizer
 
-from costbook.sdk.integrations import request, tokens
-from costbook.sdk.integrations.request import model_request
+from costbook.sdk.integrations import tokens, worst_case
+from costbook.sdk.integrations.worst_case import worst_case_of_model
 
 _random = random.Random(1)
 TEXTS = {
@@ -56,7 +56,7 @@ def tokenizers():
 
 
 def held(model="gpt-4.1", **arguments):
-    return model_request(model, None, arguments).fields
+    return worst_case_of_model(model, None, arguments).fields
 
 
 @pytest.mark.parametrize("name", TEXTS)
@@ -93,6 +93,6 @@ def test_documents_searches_and_stored_context():
     document = {"type": "document", "source": {"type": "base64", "data": pdf}}
     assert held(messages=[document])["input_tokens"] // tokens.PAGE_TOKENS == 3
     assert held(tools=[{"type": "web_search_20250305", "max_uses": 2}])["web_searches"] == 2
-    request.remember_context("resp_known", 90_000)
+    worst_case.remember_context("resp_known", 90_000)
     assert held(previous_response_id="resp_known")["input_tokens"] > 90_000
     assert held(previous_response_id="resp_other")["input_tokens"] > tokens.UNSEEN_TOKENS

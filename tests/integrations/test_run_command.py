@@ -27,11 +27,15 @@ if len(sys.argv) > 1:
 assert not {"anthropic", "litellm", "langchain_core", "pydantic_ai"} & set(sys.modules)
 assert subprocess.run([sys.executable, __file__, "child"]).returncode == -signal.SIGKILL
 
-from costbook.sdk import BudgetExceededError, Client
+from costbook.sdk import BudgetExceededError, Client, InvalidInputError
 
 with Client(app="own") as book:
-    book.record(tenant="other", service="ocr", cost_usd="0.001")
-    with book.run(tenant="other", agent="own", max_usd=100) as run, run.child("helper"):
+    try:
+        book.run(tenant="other")
+    except InvalidInputError as error:
+        print(error, file=sys.stderr)
+    book.record(service="ocr", cost_usd="0.001")
+    with book.run(tenant="acme", agent="own", max_usd=100) as run, run.child("helper"):
         try:
             for _ in range(20):
                 ask()
@@ -58,7 +62,7 @@ def test_a_script_its_subprocesses_and_its_own_runs_share_one_cap(stack, provide
     assert (result.returncode, result.stdout) == (7, "capped\n"), result.stderr
     assert len(provider.requests) == 6 and holds(stack) == (0, 0)
     assert spent(stack, "acme") == provider.bill_usd + Decimal("0.001") <= Decimal("0.05")
-    assert "in 7 calls" in result.stderr and "--tenant" in result.stderr
+    assert "in 7 calls" in result.stderr and "--tenant other" in result.stderr
 
 
 FRAMEWORKS = """
@@ -69,14 +73,18 @@ from pydantic_ai import Agent
 
 completion("anthropic/claude-haiku-4-5", [{"role": "user", "content": "a"}], max_tokens=50)
 Agent("openai:gpt-4.1").run_sync("b")
-ChatAnthropic(model="claude-haiku-4-5").invoke("c")  # its own limit would not fit
+config = {"configurable": {"tenant_id": "globex"}}
+ChatAnthropic(model="claude-haiku-4-5").invoke("c", config)  # its own limit would not fit
 """
 
 
 def test_the_frameworks_in_an_unmodified_script(stack, provider):
     options = ["--max-usd", "0.05", "--lower-output-limit", sys.executable, "-c", FRAMEWORKS]
     assert "in 3 calls" in stack.cli("run", *options).stderr
-    assert spent(stack) == provider.bill_usd
+    assert spent(stack, "default") == provider.bill_usd
+    assert stack.sql("select tags from finance.usage where tags is not null") == [
+        ({"tenant": "globex"},)
+    ]
 
 
 def test_it_starts_a_ledger_passes_signals_on_and_says_when_nothing_was_metered(private_folder):

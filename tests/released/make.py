@@ -69,7 +69,7 @@ async def work(folder):
                     await pay(child, 1)
         except BudgetPausedError:
             await book.flush()
-        await book.call(tenant="acme", service="slow", max_usd=5).aopen()
+        await book.call(tenant="acme", service="slow", max_usd=5).admit()
         command("correct", "adjust", "wrong", "4", "--reason", "the invoice")
         command("close", "2026-11", "--force")
         command("stop", "--tenant", "globex")

@@ -90,6 +90,24 @@ async def test_a_call_that_failed_before_any_work_costs_nothing(book, booked, er
     assert await booked() == []
 
 
+async def test_an_answer_that_could_not_be_parsed_is_still_paid_for(book, booked):
+    with pytest.raises(json.JSONDecodeError), pytest.warns(CostbookWarning, match="JSONDecode"):
+        async with book.call(**DECLARED):
+            json.loads("Certainly! Here is your JSON:")
+    assert await booked() == [(HELD_USD, "estimate")]
+
+
+@pytest.mark.parametrize("field", ["tenant", "execution"])
+async def test_no_call_can_leave_its_runs_limits(book, booked, field):
+    async with book.run(tenant="acme", max_usd=1) as run:
+        with pytest.raises(InvalidInputError, match=f"{field}: .* 'other'"):
+            await pay(run, 5, **{field: "other"})
+        with attributed(**{field: "other"}), pytest.raises(InvalidInputError, match=field):
+            await pay(book, 5)
+        await pay(run, 1, **{field: getattr(run.attributes, field)})
+    assert await booked("cost_usd") == [(1,)]
+
+
 async def test_a_call_given_up_on_is_estimated_from_its_input_and_the_output_seen(book, booked):
     with pytest.raises(TimeoutError):
         async with book.call(**DECLARED), asyncio.timeout(0):

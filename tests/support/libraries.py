@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import os
 
 from costbook.sdk import meter
 
@@ -36,13 +37,18 @@ def openai(variant, is_async, stream, limit, options):
     return client.responses.create(model=GPT, input=MESSAGES, stream=stream, **given)
 
 
-@way("messages")
+@way("messages", "bedrock")
 def anthropic(variant, is_async, stream, limit, options):
     import anthropic
 
-    kind = anthropic.AsyncAnthropic if is_async else anthropic.Anthropic
-    create = meter(kind(**_http(is_async)), **options).messages.create
-    return create(model=CLAUDE, messages=MESSAGES, stream=stream, max_tokens=limit or 1000)
+    name, model, settings = "Anthropic", CLAUDE, _http(is_async)
+    if variant == "bedrock":
+        name, model = "AnthropicBedrock", f"global.anthropic.{CLAUDE}-20251001-v1:0"
+        settings |= {"api_key": "none", "aws_region": "us-east-1"}
+        settings["base_url"] = os.environ["ANTHROPIC_BASE_URL"]
+    client = getattr(anthropic, "Async" * is_async + name)(**settings)
+    create = meter(client, **options).messages.create
+    return create(model=model, messages=MESSAGES, stream=stream, max_tokens=limit or 1000)
 
 
 @way("openai", "anthropic")

@@ -4,11 +4,14 @@ with Provider() as provider:
     OpenAI(base_url=provider.openai_url, api_key="none")
 """
 
+import base64
 import collections
 import json
 import select
+import struct
 import threading
 import uuid
+import zlib
 from dataclasses import dataclass
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -19,6 +22,7 @@ PRICES = {
     "gpt-4.1-mini": ("0.4", "0.1", "1.6"),
     "text-embedding-3-small": ("0.02", "0", "0"),
     "claude-haiku-4-5": ("1", "0.1", "5"),
+    "global.anthropic.claude-haiku-4-5-20251001-v1:0": ("1", "0.1", "5"),
 }
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _STALL_SECONDS = 20
@@ -79,6 +83,20 @@ class Provider:
         self._server.server_close()
 
 
+def _frame(text):
+    """One event as Bedrock streams it."""
+    fields = {b":event-type": b"chunk", b":message-type": b"event"}
+    headers = b"".join(
+        bytes([len(name)]) + name + struct.pack(">BH", 7, len(value)) + value
+        for name, value in fields.items()
+    )
+    payload = json.dumps({"bytes": base64.b64encode(text.encode()).decode()}).encode()
+    frame = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
+    for part in (headers + payload, b""):
+        frame += struct.pack(">I", zlib.crc32(frame)) + part
+    return frame
+
+
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -91,6 +109,10 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         path = self.path.partition("?")[0]
         provider.requests.append(body | {"path": path})
+        self.is_bedrock = path.startswith("/model/")
+        if self.is_bedrock:
+            body |= {"model": path.split("/")[2], "stream": path.endswith("stream")}
+            path = "/messages"
         reply = self.reply = provider._replies.popleft() if provider._replies else provider.default
         if reply.status != 200:
             return self._json({"error": {"type": "api_error", "message": "no"}}, reply.status)
@@ -143,7 +165,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _stream(self, events):
         self.send_response(200)
-        self.send_header("content-type", "text/event-stream")
+        kind = "application/vnd.amazon.eventstream" if self.is_bedrock else "text/event-stream"
+        self.send_header("content-type", kind)
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()
         stall_after, sent = self.reply.stall_after, 0
@@ -156,7 +179,7 @@ class _Handler(BaseHTTPRequestHandler):
                 if sent == stall_after and self._stall():
                     return
                 sent += 1
-            data = f"{name}data: {text}\n\n".encode()
+            data = _frame(text) if self.is_bedrock else f"{name}data: {text}\n\n".encode()
             try:
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
             except ConnectionError:  # the client hung up before we came to stall

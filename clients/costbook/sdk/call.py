@@ -15,32 +15,32 @@ from costbook.core.errors import CostbookError, InvalidInputError
 from costbook.core.requests import DEFAULT_OUTPUT_TOKENS, Admit, Renew
 from costbook.core.usage import StreamUsage, Usage, UsageError
 from costbook.sdk import context
-from costbook.sdk.enclosure import enclosed
 from costbook.sdk.errors import CostbookWarning, SpoolError, error_for
 from costbook.sdk.fields import EventFields, merged, new_id, with_usage
-from costbook.sdk.interrupt import Interrupt
-from costbook.sdk.settling import covers, cut_off, estimate
+from costbook.sdk.interrupt import Interrupt, explain_abort
+from costbook.sdk.settling import came_of_an_answer, covers, cut_off, estimate, same_model
 from costbook.wire.codec import build, encode
 
 if TYPE_CHECKING:
-    from costbook.sdk.scope import Scope
+    from costbook.sdk.spender import Spender
 
 _ATTRIBUTES = frozenset(ATTRIBUTES)
+_WHAT = ("provider", "model", "service")
 
 
 class Call:
     """Use with `async with` or `with`. Integrations, whose streams outlive any block, use
-    `open` or `aopen`, then an `Interrupt` around each wait, then `close`."""
+    `admit`, then an `Interrupt` around each wait, then `close`."""
 
     attributes: Admit
 
-    def __init__(self, scope: "Scope", given: dict[str, Any]) -> None:
+    def __init__(self, spender: "Spender", given: dict[str, Any]) -> None:
         self.id = new_id()
         self.recorded = self.closed = False
         self.decision: Decision | None = None
-        self._scope, self._engine = scope, scope.engine
-        self._patience = scope.patience.taking(given)
-        fields = enclosed(merged(context.inherited(scope.fields), given))
+        self._spender, self._engine = spender, spender.engine
+        self._patience = spender.patience.taking(given)
+        fields = spender.within(merged(context.inherited(spender.fields), given))
         self._cleanup = fields.pop("cleanup", False)
         self._fields = {name: value for name, value in fields.items() if name in _ATTRIBUTES}
         fields["id"], fields["lease_seconds"] = self.id, self._engine.lease_seconds
@@ -50,7 +50,9 @@ class Call:
         self.attributes, self._request = build(Admit, fields)
         self._began: float | None = None
         self._answered = False  # the provider did the work, whether or not we could record it
-        self._unkept: dict[str, Any] | None = None  # a record that the spool could not take
+        self._pending: dict[str, Any] | None = None  # a record that is not in the spool yet
+        self._yielded = False
+        self.booked_inside: set[str] = set()  # the ids of responses that a library has booked
         self._warning: str | None = None
         self._stream: StreamUsage | None = None
         self.abort_decision: Decision | None = None
@@ -94,7 +96,7 @@ class Call:
 
     def book_lost_attempt(self) -> None:
         """An attempt timed out and will be repeated: an estimate, apart from this call's record."""
-        self._scope.book(estimate(self, self._fields, Usage(estimated=True)))
+        self._spender.book(estimate(self, self._fields, Usage(estimated=True)))
 
     def on_abort(self, callback: Callable[[], object]) -> None:
         """Called, from the client's thread, if the call is aborted: close the request here."""
@@ -112,13 +114,18 @@ class Call:
         if self.abort_decision is not None and not self.recorded:
             raise error_for(self.abort_decision)
 
-    async def aopen(self) -> Self:
-        await self._engine.do(self.admit())
-        return self
-
-    def open(self) -> Self:
-        self._engine.block(self.admit())
-        return self
+    def yield_to(self, model: str) -> dict[str, Any]:
+        """A metered library is calling `model` inside this block. If that is this very call, the
+        library holds and books it, with the attributes returned."""
+        if not same_model(self.attributes.model, model):
+            return {}
+        if not (self.closed or self.recorded):
+            self._yielded = True
+            self._release()
+        if not self._yielded:
+            return {}
+        who = {name: value for name, value in self._fields.items() if name not in _WHAT}
+        return who | {"cleanup": self._cleanup or None}
 
     def close(self, error: BaseException | None = None) -> None:
         """Settle the hold, given how the call ended."""
@@ -139,15 +146,21 @@ class Call:
             self._settle(None)
 
     def _settle(self, error: BaseException | None) -> None:
-        if self._unkept is not None:
-            self._record(self._unkept)
+        if self._pending is not None:
+            self._record(self._pending)
         elif error is None and not self.aborted:
             self._record(self._with_response(self._fields, None))
         elif self._stream or (not self._answered and (self.aborted or cut_off(error))):
             self._record(estimate(self, self._fields, self._observed()))
         elif self._answered:
             self._record(estimate(self, self._fields, None))
-        elif not self._cleanup:
+        else:
+            self._release()
+
+    def _release(self) -> None:
+        self.closed = True
+        self._engine.watch.calls.pop(self, None)
+        if not self._cleanup:
             self._engine.release(self.attributes.tenant, self.id)
 
     async def __aenter__(self) -> Self:
@@ -166,7 +179,7 @@ class Call:
             self._leave(error)
 
     def __enter__(self) -> Self:
-        self.open()
+        self._engine.block(self.admit())
         self._outer = context.CALL.get()
         context.CALL.set(self)
         return self
@@ -175,7 +188,8 @@ class Call:
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         try:
-            self.raise_abort_for(error)
+            if not self.recorded:
+                explain_abort(self, error)
         finally:
             self._leave(error)
 
@@ -188,7 +202,7 @@ class Call:
                 return
             self.abort_decision = decision
             callbacks = self._on_abort.copy()
-        self._scope.abort(decision)
+        self._spender.abort(decision)
         for callback in callbacks:
             callback()
 
@@ -196,7 +210,7 @@ class Call:
         pass
 
     async def admit(self) -> None:
-        """`open`, for the engine's loop."""
+        """On the engine's loop."""
         if self._began is not None or self.closed:
             raise InvalidInputError("a call can be entered only once")
         if not self._cleanup:
@@ -207,9 +221,9 @@ class Call:
                     self.attributes, self._request, self._patience
                 )
             except CostbookError as error:
-                self._scope.refused(error)
+                self._spender.refused(error)
                 raise
-            self._scope.allowed()
+            self._spender.allowed()
             watch.calls[self] = time.monotonic()
             if watch.alarms != alarms:  # a notice may have overtaken the answer
                 watch.confirm(self)
@@ -217,13 +231,19 @@ class Call:
 
     def _leave(self, error: BaseException | None) -> None:
         context.CALL.set(self._outer)
+        if self.attributes.model and self._stream is None and came_of_an_answer(error):
+            self._note_answer(error)
         self.close(error)
 
-    def raise_abort_for(self, error: BaseException | None) -> None:
-        """Whatever the abort made the body raise, the caller gets the reason."""
-        foreign = isinstance(error, Exception | None) and not isinstance(error, CostbookError)
-        if foreign and self.abort_decision is not None and not self.recorded:
-            raise error_for(self.abort_decision) from error
+    def _note_answer(self, error: BaseException | None) -> None:
+        """The body raised before it could record an answer, which is paid for all the same."""
+        if self.closed or self.recorded:
+            return
+        if (answer := getattr(error, "completion", None)) is not None:  # openai's `parse`
+            self._pending = self._with_response(self._fields, answer)
+        else:
+            self._answered = True
+            self._warning = f"a call is booked as an estimate: it raised {type(error).__name__}"
 
     def _observed(self) -> Usage:
         try:
@@ -252,6 +272,12 @@ class Call:
     def _record(self, fields: dict[str, Any]) -> None:
         """The first record settles the hold; any further one is an event of its own."""
         assert self._began is not None
+        response_id = fields.get("response_id")
+        if response_id in self.booked_inside or (self._yielded and response_id is None):
+            if not (self.recorded or self._yielded):
+                self._release()
+            self._warning = None
+            return
         first = not self.recorded
         if first and fields.setdefault("id", self.id) != self.id:
             raise InvalidInputError("id: a call's record has the id of the call")
@@ -261,9 +287,11 @@ class Call:
         if self._cleanup:
             fields["cleanup"] = True
         try:
-            self._scope.book(fields, partial(covers, self) if first else None)
+            self._spender.book(
+                fields, partial(covers, self) if first and not self._yielded else None
+            )
         except SpoolError:
-            self._unkept = fields
+            self._pending = fields
             raise
         self.recorded = True
         self._engine.watch.calls.pop(self, None)

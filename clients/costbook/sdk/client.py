@@ -20,14 +20,13 @@ from costbook.core.money import Amount
 from costbook.core.requests import DEFAULT_LEASE_SECONDS, Check
 from costbook.sdk import context
 from costbook.sdk.backend import Backend, OnNotice
-from costbook.sdk.enclosure import enclosed
 from costbook.sdk.engine import Engine
 from costbook.sdk.errors import error_for
 from costbook.sdk.fields import CheckFields, merged
 from costbook.sdk.options import Patience, Waiting
 from costbook.sdk.remote import Remote
 from costbook.sdk.run import AsyncRun, BaseRun, Run, RunFields, beneath
-from costbook.sdk.scope import Scope
+from costbook.sdk.spender import Spender
 from costbook.sdk.spool import default_root
 from costbook.wire.codec import build
 from costbook.wire.settings import required, setting
@@ -38,7 +37,7 @@ _CLIENTS: "weakref.WeakSet[BaseClient]" = weakref.WeakSet()
 _REDIRECTS: list[Callable[[OnNotice], Backend]] = []
 
 
-class BaseClient(Scope):
+class BaseClient(Spender):
     def __init__(
         self,
         nats_url: str | None = None,
@@ -55,7 +54,7 @@ class BaseClient(Scope):
         self.fields = merged({}, {"app": app or setting("APP")})
         self.patience = Patience(**waiting)
         self.timeout_seconds, self.lease_seconds = timeout_seconds, lease_seconds
-        self._nats_url, self._spool_dir = nats_url, spool_dir
+        self.nats_url, self.spool_dir = nats_url, spool_dir
         self._engine: Engine | None = None
         self._closed = False
         self._starting = threading.Lock()
@@ -79,8 +78,8 @@ class BaseClient(Scope):
         return Engine(connect, self.timeout_seconds, self.lease_seconds)
 
     def _connect(self, on_notice: OnNotice) -> Backend:
-        root = Path(self._spool_dir) if self._spool_dir else default_root()
-        url = self._nats_url or required("NATS_URL")
+        root = Path(self.spool_dir) if self.spool_dir else default_root()
+        url = self.nats_url or required("NATS_URL")
         return Remote(url, root, self.timeout_seconds, on_notice)
 
     def _forked(self) -> None:
@@ -90,16 +89,17 @@ class BaseClient(Scope):
             engine.backend.abandon()
             _INHERITED.append(engine)
 
-    def _scope_for(self, given: Any) -> Scope:
+    def _spender_for(self, given: Any) -> Spender:
         """The current run, unless the caller says whose this is."""
-        run = context.RUN.get()
+        run = context.current_run()
         if run is None or run.client is not self or given.get("tenant") or given.get("execution"):
             return self
         return run
 
     def _run(self, kind: type[R], parent: str | None, given: dict[str, Any]) -> R:
         if parent is None:
-            return kind(self, None, self.fields, given)
+            tenant = context.inherited({}).get("tenant")
+            return kind(self, None, merged(self.fields, {"tenant": tenant}), given)
         try:
             outer = beneath(msgspec.json.decode(parent, type=dict[str, Any]))
         except (ValueError, KeyError):
@@ -107,9 +107,9 @@ class BaseClient(Scope):
         return kind(self, None, outer, given)
 
     async def _check(self, given: dict[str, Any]) -> Decision:
-        scope = self._scope_for(given)
-        patience = scope.patience.taking(given)
-        fields = enclosed(merged(context.inherited(scope.fields), given))
+        spender = self._spender_for(given)
+        patience = spender.patience.taking(given)
+        fields = spender.within(merged(context.inherited(spender.fields), given))
         if fields.pop("cleanup", False):
             return Decision("allowed")
         decision = await self.engine.check(*build(Check, fields), patience)
@@ -127,18 +127,16 @@ class AsyncClient(BaseClient):
 
     async def check(self, **fields: Unpack[CheckFields]) -> Decision:
         """Whether a call could go ahead. A refusal is a value here, and nothing is held."""
-        if self.engine.on_own_loop:
-            return await self._check(fields)  # type: ignore[arg-type]
         return await self.engine.do(self._check(dict(fields)))
 
     async def approve(
         self, approval: Approval, usd: Amount | None = None, *, user: str | None = None
     ) -> None:
         """Grant more for the end user, within the budget's `self_approve_usd`."""
-        await self.engine.do(self._decide(approval, True, usd, user))
+        await self.engine.do(self.engine.decide(approval, True, usd, user))
 
     async def reject(self, approval: Approval, *, user: str | None = None) -> None:
-        await self.engine.do(self._decide(approval, False, None, user))
+        await self.engine.do(self.engine.decide(approval, False, None, user))
 
     async def flush(self, timeout: float | None = None) -> None:
         """Wait until all that is recorded so far has its receipt, or raise UnavailableError."""
@@ -179,10 +177,10 @@ class Client(BaseClient):
         self, approval: Approval, usd: Amount | None = None, *, user: str | None = None
     ) -> None:
         """Grant more for the end user, within the budget's `self_approve_usd`."""
-        self.engine.block(self._decide(approval, True, usd, user))
+        self.engine.block(self.engine.decide(approval, True, usd, user))
 
     def reject(self, approval: Approval, *, user: str | None = None) -> None:
-        self.engine.block(self._decide(approval, False, None, user))
+        self.engine.block(self.engine.decide(approval, False, None, user))
 
     def flush(self, timeout: float | None = None) -> None:
         """Wait until all that is recorded so far has its receipt, or raise UnavailableError."""

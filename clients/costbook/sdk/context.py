@@ -15,11 +15,16 @@ if TYPE_CHECKING:
 RUN: ContextVar["BaseRun | None"] = ContextVar("costbook_run", default=None)
 CALL: ContextVar["Call | None"] = ContextVar("costbook_call", default=None)
 FIELDS: ContextVar[dict[str, Any] | None] = ContextVar("costbook_fields", default=None)
+_LENT: ContextVar["BaseRun | None"] = ContextVar("costbook_lent", default=None)
+
+Surroundings = tuple["BaseRun | None", "Call | None", dict[str, Any] | None]
+OUTSIDE: Surroundings = (None, None, None)
 
 
 def current_run() -> "BaseRun | None":
     """The innermost run."""
-    return RUN.get()
+    run = RUN.get()
+    return None if run and not run.is_open and run is _LENT.get() else run
 
 
 def current_call() -> "Call | None":
@@ -39,9 +44,30 @@ def cleanup() -> contextlib.AbstractContextManager[None]:
 
 
 def inherited(fields: dict[str, Any]) -> dict[str, Any]:
-    """A scope's attributes, with those of the blocks that we are inside."""
+    """A spender's attributes, with those of the blocks that we are inside."""
     extra = FIELDS.get()
     return merged(fields, extra) if extra else fields
+
+
+def surroundings() -> Surroundings:
+    return current_run(), CALL.get(), FIELDS.get()
+
+
+@contextlib.contextmanager
+def inside(given: Surroundings) -> Iterator[None]:
+    run, call, fields = RUN.set(given[0]), CALL.set(given[1]), FIELDS.set(given[2])
+    try:
+        yield
+    finally:
+        RUN.reset(run)
+        CALL.reset(call)
+        FIELDS.reset(fields)
+
+
+def lend(run: "BaseRun") -> None:
+    """To a new thread, and only while the run is open: the thread may go on to serve others."""
+    RUN.set(run)
+    _LENT.set(run)
 
 
 @contextlib.contextmanager

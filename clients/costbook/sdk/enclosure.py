@@ -1,16 +1,19 @@
 """Under `costbook run`, all that a process does belongs to the one execution that has the cap."""
 
 import os
-import warnings
+import shlex
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from costbook.core.errors import InvalidInputError
-from costbook.sdk.errors import CostbookWarning
 
 VARIABLE = "COSTBOOK_RUN"
+
+
+def is_enclosed() -> bool:
+    return bool(os.environ.get(VARIABLE))
 
 
 def enclosed(fields: dict[str, Any]) -> dict[str, Any]:
@@ -23,8 +26,10 @@ def enclosed(fields: dict[str, Any]) -> dict[str, Any]:
     tenant = outer.get("tenant", "default")
     # An execution is counted within its tenant, so another tenant would be outside the cap.
     if (asked := fields.get("tenant", tenant)) != tenant:
-        _warn(asked, tenant)
-        fields |= {"tenant": tenant, "tags": {**fields.get("tags", {}), "tenant": asked}}
+        raise InvalidInputError(
+            f"tenant: `costbook run` is capping {tenant!r}, so this cannot be for {asked!r}; "
+            f"give it --tenant {shlex.quote(str(asked))}"
+        )
     if fields["execution"] == outer["execution"]:
         fields["ancestors"] = lineage[:-1]
     elif outer["execution"] not in fields["ancestors"]:
@@ -39,13 +44,3 @@ def _read(text: str) -> tuple[dict[str, Any], tuple[str, ...]]:
         return outer, (*outer.get("ancestors", ()), outer["execution"])
     except (ValueError, KeyError):
         raise InvalidInputError(f"{VARIABLE} is for `costbook run` to set") from None
-
-
-@lru_cache(maxsize=256)
-def _warn(asked: str, tenant: str) -> None:
-    warnings.warn(
-        f"`costbook run` books everything to one tenant, {tenant!r}, so {asked!r} is kept only as "
-        "the tag `tenant`; choose the tenant with --tenant",
-        CostbookWarning,
-        stacklevel=4,
-    )

@@ -9,10 +9,11 @@ from collections.abc import Awaitable, Callable, Coroutine
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
-from costbook.core.answers import Decision, Notice
+from costbook.core.answers import Approval, Decision, Notice
 from costbook.core.errors import CostbookError, InvalidInputError, UnavailableError
 from costbook.core.events import Event
-from costbook.core.requests import Admit, Check, Release
+from costbook.core.money import Amount, usd
+from costbook.core.requests import Admit, Approve, Check, Release
 from costbook.sdk.backend import Backend, Listener, OnNotice
 from costbook.sdk.errors import error_for
 from costbook.sdk.options import Patience
@@ -142,6 +143,15 @@ class Engine:
             if isinstance(error, UnavailableError):
                 return _without_answer(error, patience)
             raise
+
+    async def decide(
+        self, approval: Approval, accept: bool, amount: Amount | None, user: str | None
+    ) -> None:
+        """Pass on an end user's decision on a pause."""
+        more = None if amount is None else usd(amount, "usd")
+        request = Approve(approval.id, approval.tenant, accept, more, user)
+        if not (decision := await self.backend.ask(encode(request))):
+            raise error_for(decision)
 
     def release(self, tenant: str, id: str) -> None:
         self.persist(lambda: self.backend.ask(encode(Release(id, tenant))))

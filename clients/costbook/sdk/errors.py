@@ -20,7 +20,7 @@ class SpoolError(UnavailableError):
 
 
 # A RuntimeError, because agent frameworks retry other exceptions by default.
-class _Stopped(CostbookError, RuntimeError):
+class _ObstructedError(CostbookError, RuntimeError):
     """The fields of the limit in the way. `limit` and `spent` are in that limit's own unit."""
 
     def __init__(self, decision: Decision) -> None:
@@ -41,7 +41,7 @@ class _Stopped(CostbookError, RuntimeError):
         return type(self), (self.decision,)
 
 
-class LimitExceededError(_Stopped):
+class LimitExceededError(_ObstructedError):
     """A limit refuses the call, and waiting for other calls would not help."""
 
     code = "limit"
@@ -75,7 +75,7 @@ class DepthLimitExceededError(LimitExceededError):
     code = "limit.depth"
 
 
-class BudgetPausedError(_Stopped):
+class BudgetPausedError(_ObstructedError):
     """A person must approve more. Resume with the same execution id once they have."""
 
     code = "budget.paused"
@@ -86,7 +86,7 @@ class BudgetPausedError(_Stopped):
         return self.decision.approval
 
 
-class WaitTimeoutError(_Stopped):
+class WaitTimeoutError(_ObstructedError):
     """Other calls' holds, or a rate limit, left no room within `wait_seconds`."""
 
     code = "wait.timeout"

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from typing import TYPE_CHECKING
 
+from costbook.core.errors import CostbookError
 from costbook.sdk.errors import error_for
 
 if TYPE_CHECKING:
@@ -38,5 +39,12 @@ class Interrupt:
         if ours_alone and isinstance(error, asyncio.CancelledError):
             assert call.abort_decision is not None
             raise error_for(call.abort_decision) from None
-        if error is not None:
-            call.raise_abort_for(error)
+        if error is not None and not call.recorded:
+            explain_abort(call, error)
+
+
+def explain_abort(call: "Call", error: BaseException | None) -> None:
+    """Whatever an abort made the call's code raise, its caller gets the reason."""
+    foreign = isinstance(error, Exception | None) and not isinstance(error, CostbookError)
+    if foreign and call.abort_decision is not None:
+        raise error_for(call.abort_decision) from error

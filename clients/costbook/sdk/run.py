@@ -18,7 +18,7 @@ from costbook.core.errors import CostbookError, InvalidInputError, UnavailableEr
 from costbook.core.events import Event
 from costbook.core.money import Amount, usd
 from costbook.core.requests import HISTORY_PAGE, Check, History
-from costbook.sdk import context
+from costbook.sdk import context, threads
 from costbook.sdk.backend import Listener
 from costbook.sdk.enclosure import enclosed
 from costbook.sdk.engine import Engine
@@ -26,7 +26,7 @@ from costbook.sdk.errors import CostbookWarning, LimitExceededError
 from costbook.sdk.fields import Who, merged, new_id
 from costbook.sdk.options import Waiting
 from costbook.sdk.report import CostReport, CostUpdate, Tally, line_of
-from costbook.sdk.scope import Scope
+from costbook.sdk.spender import Spender
 from costbook.wire.codec import build, encode
 
 log = logging.getLogger("costbook")
@@ -47,11 +47,15 @@ def beneath(parent: dict[str, Any]) -> dict[str, Any]:
     return parent | {"ancestors": (*parent.get("ancestors", ()), parent["execution"])}
 
 
-class BaseRun(Scope):
+class BaseRun(Spender):
     aborted: asyncio.Event | threading.Event
 
     def __init__(
-        self, client: Scope, parent: "BaseRun | None", outer: dict[str, Any], given: dict[str, Any]
+        self,
+        client: Spender,
+        parent: "BaseRun | None",
+        outer: dict[str, Any],
+        given: dict[str, Any],
     ) -> None:
         self.client, self.parent = client, parent
         self.patience = (parent or client).patience.taking(given)
@@ -69,6 +73,7 @@ class BaseRun(Scope):
         self.execution: str = self.fields["execution"]
         # Set once calls may have been booked elsewhere: the report then comes from the ledger.
         self.read_back = False
+        self.is_open = False
         self._tally = Tally(self.execution)
         self._last_record = 0
         self._outer: BaseRun | None = None
@@ -136,7 +141,7 @@ class BaseRun(Scope):
 
     async def require(self) -> Decision:
         """`check`, for the engine's loop."""
-        fields = enclosed(context.inherited(self.fields))
+        fields = self.within(context.inherited(self.fields))
         if fields.get("cleanup"):
             return Decision("allowed")
         try:
@@ -167,13 +172,15 @@ class BaseRun(Scope):
                     CostbookWarning,
                     stacklevel=3,
                 )
-        self._outer = context.RUN.get()
+        threads.install()
+        self._outer, self.is_open = context.RUN.get(), True
         context.RUN.set(self)
         return self
 
     def _left(self, error: BaseException | None) -> bool:
         """Whether there is a report to wait for. A cancelled run does not linger."""
         context.RUN.set(self._outer)
+        self.is_open = False
         self.engine.watch.runs.discard(self)
         self._tally.stop()
         unfinished = self.read_back or self._last_record > self.engine.backend.receipted_through
@@ -203,21 +210,40 @@ class BaseRun(Scope):
             yield run
             run = run.parent
 
-    def expecting(self, event: Event) -> list[Listener]:
-        for run in self._lineage():
-            run._tally.expect()
-        return [partial(self._receipted, event)]
+    def within(self, fields: dict[str, Any]) -> dict[str, Any]:
+        for name in ("tenant", "execution"):  # these name the counter that has the run's limits
+            if fields.get(name, own := getattr(self.attributes, name)) != own:
+                raise InvalidInputError(
+                    f"{name}: this call is for {fields[name]!r}, but its run is for {own!r}; "
+                    f"give `book.run` the same {name}"
+                )
+        return super().within(fields)
 
-    def _keep(self, event: Event, data: bytes, covered: bool) -> None:
+    def keep(
+        self,
+        event: Event,
+        data: bytes,
+        *,
+        covered: bool,
+        listener: Listener | None = None,
+        detour: Engine | None = None,
+    ) -> int:
         runs = list(self._lineage())
-        detail = any(run.on_cost for run in runs)
-        listener = partial(self._receipted, event)
-        number = self.engine.record(event, data, listener, covered=covered, detail=detail)
+        detail = listener is not None or any(run.on_cost for run in runs)
+        receipted = partial(self._receipted, event, listener)
+        engine = detour or self.engine
+        number = engine.record(event, data, receipted, covered=covered, detail=detail)
         for run in runs:
-            run._last_record = max(run._last_record, number)
             run._tally.expect()
+            if detour is None:  # each engine numbers its own records
+                run._last_record = max(run._last_record, number)
+        return number
 
-    def _receipted(self, event: Event, receipt: Receipt, budgets: list[BudgetState]) -> None:
+    def _receipted(
+        self, event: Event, listener: Listener | None, receipt: Receipt, budgets: list[BudgetState]
+    ) -> None:
+        if listener:
+            listener(receipt, budgets)
         line = line_of(event, receipt)
         runs = [run for run in self._lineage() if run._tally.settle(line, receipt)]
         for run in runs:
@@ -229,7 +255,7 @@ class AsyncRun(BaseRun):
     aborted: asyncio.Event
 
     def __init__(
-        self, client: Scope, parent: BaseRun | None, outer: dict[str, Any], given: dict[str, Any]
+        self, client: Spender, parent: BaseRun | None, outer: dict[str, Any], given: dict[str, Any]
     ) -> None:
         super().__init__(client, parent, outer, given)
         self.aborted = asyncio.Event()
@@ -245,7 +271,7 @@ class Run(BaseRun):
     aborted: threading.Event
 
     def __init__(
-        self, client: Scope, parent: BaseRun | None, outer: dict[str, Any], given: dict[str, Any]
+        self, client: Spender, parent: BaseRun | None, outer: dict[str, Any], given: dict[str, Any]
     ) -> None:
         super().__init__(client, parent, outer, given)
         self.aborted = threading.Event()

@@ -1,14 +1,23 @@
 """What a call comes to when its usage is not known, and whether its hold was enough."""
 
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from costbook.core.errors import CostbookError
 from costbook.core.events import Event
+from costbook.core.model_names import identify, undated
 from costbook.core.usage import Usage
 from costbook.sdk.fields import with_usage
 
 if TYPE_CHECKING:
     from costbook.sdk.call import Call
+
+# By name, as the libraries that raise them may not be installed.
+_PARSING = {
+    *("JSONDecodeError", "ValidationError", "APIResponseValidationError"),
+    *("LengthFinishReasonError", "ContentFilterFinishReasonError"),
+    *("OutputParserException", "UnexpectedModelBehavior"),
+}
 
 
 def estimate(call: "Call", fields: dict[str, Any], seen: Usage | None) -> dict[str, Any]:
@@ -45,16 +54,21 @@ def covers(call: "Call", event: Event) -> bool:
         and event.web_searches <= asked.web_searches
         and (asked.audio or not (event.input_audio_tokens or event.output_audio_tokens))
         and not event.units
-        and _same_model(asked.model, event.response_model)
+        and (not event.response_model or same_model(asked.model, event.response_model))
     )
 
 
-def _same_model(asked: str | None, answered: str | None) -> bool:
+@lru_cache(maxsize=1024)
+def same_model(asked: str | None, other: str) -> bool:
     """The same, or a dated snapshot of it."""
-    if not asked or not answered:
-        return True
-    name = asked.rpartition(":")[2].rpartition("/")[2]
-    return answered.startswith(name) and not answered[len(name) :].strip("-0123456789")
+    name = asked and identify(None, asked)[1].rpartition("/")[2]
+    other = identify(None, other)[1].rpartition("/")[2]
+    return name in (other, undated(other))
+
+
+def came_of_an_answer(error: BaseException | None) -> bool:
+    """Whether this is what reading a model's answer raises, and so the call was paid for."""
+    return error is not None and any(kind.__name__ in _PARSING for kind in type(error).__mro__)
 
 
 def cut_off(error: BaseException | None) -> bool:

@@ -13,14 +13,13 @@ from costbook.core.errors import CostbookError, InvalidInputError, NotFoundError
 from costbook.core.requests import Check
 from costbook.sdk import context
 from costbook.sdk.call import Call
-from costbook.sdk.enclosure import enclosed
 from costbook.sdk.errors import BudgetExceededError, BudgetPausedError, error_for
 from costbook.sdk.fields import merged
 from costbook.sdk.integrations import updates
+from costbook.sdk.integrations.carrier import Carrier
 from costbook.sdk.integrations.options import EVERYWHERE, Host, Meter, current_host
-from costbook.sdk.integrations.request import Request
-from costbook.sdk.integrations.route import Route
-from costbook.sdk.interrupt import Interrupt
+from costbook.sdk.integrations.worst_case import WorstCase
+from costbook.sdk.interrupt import Interrupt, explain_abort
 from costbook.wire.codec import build
 
 T = TypeVar("T")
@@ -59,17 +58,16 @@ def find_meter(library: str, own: Meter | None = None) -> tuple[Meter | None, Ho
 class Guard:
     call: Call
 
-    def __init__(self, meter: Meter, host: Host, request: Request, *, blocking: bool) -> None:
+    def __init__(self, meter: Meter, host: Host, worst: WorstCase, *, blocking: bool) -> None:
         self.meter = meter
         self.limit: int | None = None  # to send, in place of the request's own
         self.read_below = False  # the provider's own bytes are being read, further in
-        self.request, self._host = request, host
-        self._route = Route(meter.book, blocking=blocking, listening=host.publish is not None)
-        self._fields = merged({}, request.fields | meter.fields | host.fields)
+        self.worst, self._host = worst, host
+        self._carrier = Carrier(meter.book, blocking=blocking, listening=host.publish is not None)
+        self._fields = merged(merged(merged({}, worst.fields), meter.fields), host.fields)
         if blocks := context.FIELDS.get():
             self._fields = merged(self._fields, blocks)
-            self._fields["caller"] = request.fields.get("caller") or self._fields.get("caller")
-        self._route.admit_tenant(self._fields.get("tenant"))
+            self._fields["caller"] = worst.fields.get("caller") or self._fields.get("caller")
         self._finished = False
 
     def open(self) -> Self:
@@ -106,7 +104,7 @@ class Guard:
             pass  # an abort comes out at the next read
 
     def end(self, error: BaseException | None) -> None:
-        engine = self._route.engine
+        engine = self._carrier.engine
         if _collector == threading.get_ident():  # this thread may hold the spool's lock
             with contextlib.suppress(RuntimeError):
                 engine.loop.call_soon_threadsafe(self.end, error)
@@ -120,13 +118,13 @@ class Guard:
 
     def outlive(self, stream: object) -> None:
         """The call stays open while its stream does, and no longer."""
-        self._route.engine.unfinished.add(self.abandon)
+        self._carrier.engine.unfinished.add(self.abandon)
         weakref.finalize(stream, self.abandon).atexit = False
 
     @contextlib.contextmanager
     def streaming(self, start: Callable[[], T]) -> Iterator[T]:
         """For a stream that is read inside one block, which its reader may leave at any time."""
-        self._route.engine.unfinished.add(self.abandon)
+        self._carrier.engine.unfinished.add(self.abandon)
         events = None
         try:
             yield (events := start())
@@ -160,17 +158,19 @@ class Guard:
             return event
 
     def _opening(self) -> Steps:
-        request, fields = self.request, self._fields
-        guess = self.meter.default_output_tokens + request.thinking_tokens
-        if request.writes:
-            asked = request.limit or guess
-            fields = fields | {"max_output_tokens": asked * request.answers}
-            if request.limit is None or self.meter.lower_output_limit:
-                least = min(LEAST_OUTPUT_TOKENS + request.thinking_tokens, asked)
-                fields["min_output_tokens"] = least * request.answers
+        worst, fields = self.worst, self._fields
+        if self._carrier.around and (model := fields.get("model")):
+            fields = merged(fields, self._carrier.around.yield_to(model))
+        guess = self.meter.default_output_tokens + worst.thinking_tokens
+        if worst.writes:
+            asked = worst.limit or guess
+            fields = fields | {"max_output_tokens": asked * worst.answers}
+            if worst.limit is None or self.meter.lower_output_limit:
+                least = min(LEAST_OUTPUT_TOKENS + worst.thinking_tokens, asked)
+                fields["min_output_tokens"] = least * worst.answers
 
         def admit() -> Coroutine[Any, Any, None]:
-            self.call = Call(self._route, dict(fields))
+            self.call = Call(self._carrier, dict(fields))
             return self.call.admit()
 
         try:
@@ -178,13 +178,13 @@ class Guard:
         except BaseException as error:
             if not isinstance(error, Exception):  # cancelled, perhaps just as the hold was taken
                 with contextlib.suppress(RuntimeError):
-                    self._route.engine.loop.call_soon_threadsafe(self.call.close, CostbookError())
+                    self._carrier.engine.loop.call_soon_threadsafe(self.call.close, CostbookError())
             raise
         decision = self.call.decision
-        if request.writes and decision is not None:
+        if worst.writes and decision is not None:
             if decision.max_output_tokens:
-                self.limit = decision.max_output_tokens // request.answers
-            elif request.limit is None and self._near_cap():
+                self.limit = decision.max_output_tokens // worst.answers
+            elif worst.limit is None and self._near_cap():
                 self.limit = guess
 
     def _near_cap(self) -> bool:
@@ -194,7 +194,7 @@ class Guard:
             return False
         inputs = call.input_tokens // _DEAREST_OUTPUT_RATIO
         held = inputs + (call.max_output_tokens or 0)
-        longest = inputs + _LONGEST_OUTPUT_TOKENS * self.request.answers
+        longest = inputs + _LONGEST_OUTPUT_TOKENS * self.worst.answers
         return decision.held_usd * longest > decision.remaining_usd * held
 
     def _asking(self, attempt: Callable[[], Coroutine[Any, Any, Any]]) -> Steps:
@@ -210,25 +210,25 @@ class Guard:
                 paused = error
             accept, amount = self._host.ask(paused, complaint)
             try:
-                yield self._route._decide(paused.approval, accept, amount, self._user())
+                yield self._carrier.engine.decide(paused.approval, accept, amount, self._user())
             except (InvalidInputError, NotFoundError) as error:
                 if not accept:  # they may not decide for others, but can give up this run
                     raise BudgetExceededError(paused.decision) from None
                 complaint = str(error)
 
     def _user(self) -> str | None:
-        return self._fields.get("user") or self._route.fields.get("user")
+        return self._fields.get("user") or self._carrier.fields.get("user")
 
     async def _require(self) -> None:
-        fields = merged(self._route.fields, self._fields)
-        patience = self._route.patience.taking(fields)
+        fields = merged(self._carrier.fields, self._fields)
+        patience = self._carrier.patience.taking(fields)
         if fields.get("cleanup"):
             return
         known = {name: fields[name] for name in Check.__struct_fields__ if name in fields}
         try:
-            await self._route.engine.require(*build(Check, enclosed(known)), patience)
+            await self._carrier.engine.require(*build(Check, self._carrier.within(known)), patience)
         except CostbookError as error:
-            self._route.refused(error)
+            self._carrier.refused(error)
             raise
 
     def _finishing(self, response: Any, runs_tools: bool) -> Steps:
@@ -241,8 +241,8 @@ class Guard:
         finally:
             self.end(None)
         if self._host.publish:
-            yield updates.await_receipts(self._route)
-            for message in updates.messages(self._route, self._host):
+            yield updates.await_receipts(self._carrier)
+            for message in updates.messages(self._carrier, self._host):
                 self._host.publish(message)
         if runs_tools:
             try:
@@ -257,7 +257,7 @@ class Guard:
             work = next(steps)
             while True:
                 try:
-                    self._route.engine.block(work)
+                    self._carrier.engine.block(work)
                 except BaseException as error:
                     work = steps.throw(error)
                 else:
@@ -268,7 +268,7 @@ class Guard:
             work = next(steps)
             while True:
                 try:
-                    await self._route.engine.do(work)
+                    await self._carrier.engine.do(work)
                 except BaseException as error:
                     work = steps.throw(error)
                 else:
@@ -307,6 +307,4 @@ class _Working:
                 raise
         if error is not None:
             guard.end(error)
-            is_foreign = isinstance(error, Exception) and not isinstance(error, CostbookError)
-            if is_foreign and guard.call.abort_decision is not None:
-                raise error_for(guard.call.abort_decision) from error
+            explain_abort(guard.call, error)

@@ -18,9 +18,13 @@ from costbook.sdk.integrations import jobs
 from costbook.sdk.integrations.guard import Guard, find_meter, outer_guard
 from costbook.sdk.integrations.http_stream import Tap
 from costbook.sdk.integrations.options import MARK, Meter
-from costbook.sdk.integrations.patching import patch
 from costbook.sdk.integrations.providers import provider_at
-from costbook.sdk.integrations.request import LIMIT_NAMES, media_request, model_request
+from costbook.sdk.integrations.worst_case import (
+    LIMIT_NAMES,
+    worst_case_of_media,
+    worst_case_of_model,
+)
+from costbook.sdk.patching import patch
 
 _PAID = re.compile(
     r"(?:/v1)?/(?:"
@@ -115,7 +119,7 @@ def _exchange(library: str, client: Any, options: Any, *, blocking: bool) -> "_E
     body = options.json_data if isinstance(options.json_data, Mapping) else {}
     body = {**body, **(options.extra_json or {})}
     # An embedding made on the way to an answer, as by a semantic cache, is a call of its own.
-    if (guard := outer_guard()) and not (kind == "embeddings" and guard.request.writes):
+    if (guard := outer_guard()) and not (kind == "embeddings" and guard.worst.writes):
         return _Exchange(client, options, body, kind, guard, owned=False)
     meter, host = find_meter(library, vars(client).get(MARK))
     if meter is None:
@@ -124,12 +128,12 @@ def _exchange(library: str, client: Any, options: Any, *, blocking: bool) -> "_E
     provider = provider_at(str(client.base_url), azure)
     model = str(body.get("model") or "unknown")
     if kind == "job":
-        request = jobs.request(provider or library, options.url, meter)
+        worst = jobs.worst_case(provider or library, options.url, meter)
     elif kind == "media":
-        request = media_request(model, provider, body.get("n"), meter)
+        worst = worst_case_of_media(model, provider, body.get("n"), meter)
     else:
-        request = model_request(model, provider, body, writes=kind != "embeddings")
-    guard = Guard(meter, host, request, blocking=blocking)
+        worst = worst_case_of_model(model, provider, body, writes=kind != "embeddings")
+    guard = Guard(meter, host, worst, blocking=blocking)
     return _Exchange(client, options, body, kind, guard, owned=True)
 
 

@@ -1,6 +1,7 @@
-"""Reads a provider's server-sent events on their way to the library."""
+"""Reads a provider's stream on its way to the library."""
 
 import contextlib
+import importlib
 import re
 import socket
 import weakref
@@ -18,6 +19,13 @@ _BLANK_LINE = re.compile(rb"(\n\r?\n)")
 _LAST = ("message_stop", "response.completed", "response.incomplete", "response.failed")
 
 
+class _Frame(msgspec.Struct):
+    event: bytes = msgspec.field(default=b"", name="bytes")
+
+
+_decode_frame = msgspec.json.Decoder(_Frame).decode
+
+
 class Tap:
     """Replaces the reading and closing of one httpx response."""
 
@@ -25,10 +33,9 @@ class Tap:
         # Weak, so that a stream that is dropped is booked at once, not at the next collection.
         self._response, self._kind = weakref.ref(response), type(response)
         self._guard, self._owned, self._hide_usage = guard, owned, hide_usage
-        self._is_events = "event-stream" in response.headers.get("content-type", "event-stream")
-        self._is_events &= "amazon" not in response.headers.get("content-type", "")
-        self._is_json = "json" in response.headers.get("content-type", "")
+        self._media_type = response.headers.get("content-type", "text/event-stream")
         self._pending = bytearray()
+        self._frames: Any = None
         self._seen = self._whole = self._reading = False
         for name in ("iter_bytes", "aiter_bytes", "close", "aclose"):
             setattr(response, name, getattr(self, name))
@@ -81,14 +88,15 @@ class Tap:
     def _take(self, chunk: bytes | None) -> bytes:
         """What the library is to get of this chunk. None is the end."""
         self._reading = False
-        if self._is_events:
+        passed = chunk or b""
+        if "event-stream" in self._media_type:
             passed = self._take_events(chunk)
-        else:
-            passed = chunk or b""
-            if self._is_json:
-                self._pending += passed
-                if chunk is None and not self._guard.call.closed:
-                    self._guard.call.record(bytes(self._pending))
+        elif "amazon.eventstream" in self._media_type:
+            self._take_frames(passed)
+        elif "json" in self._media_type:
+            self._pending += passed
+            if chunk is None and not self._guard.call.closed:
+                self._guard.call.record(bytes(self._pending))
         self._whole |= chunk is None
         if self._whole:
             self._guard.end(None)
@@ -101,7 +109,7 @@ class Tap:
             and chunk.find(b"\n\n") == len(chunk) - 2 > 0
             and b"\r" not in chunk
         ):
-            return chunk if self._note(chunk) else b""  # the usual case: one whole event
+            return chunk if self._note(_data_of(chunk)) else b""  # the usual case: one whole event
         searched = max(len(self._pending) - 2, 0)
         self._pending += chunk or b""
         if chunk is not None and not _BLANK_LINE.search(self._pending, searched):
@@ -111,11 +119,21 @@ class Tap:
             parts += (b"", b"")
         self._pending = bytearray(parts.pop())
         events = zip(parts[::2], parts[1::2], strict=True)
-        return b"".join(event + gap for event, gap in events if self._note(event))
+        return b"".join(event + gap for event, gap in events if self._note(_data_of(event)))
 
-    def _note(self, text: bytes) -> bool:
+    def _take_frames(self, chunk: bytes) -> None:
+        """Bedrock's framing. The anthropic client cannot read it without botocore either."""
+        if self._frames is None:
+            self._frames = importlib.import_module("botocore.eventstream").EventStreamBuffer()
+        self._frames.add_data(chunk)
+        for frame in self._frames:
+            if frame.headers.get(":message-type") == "event":
+                self._note(_decode_frame(frame.payload).event)
+            else:
+                self._note(b'{"type":"error"}')
+
+    def _note(self, data: bytes) -> bool:
         """Whether the library is to see this event."""
-        data = b"\n".join([line[5:] for line in text.splitlines() if line.startswith(b"data:")])
         try:
             event = _DECODER.decode(data)
         except (ValueError, RecursionError):
@@ -129,6 +147,10 @@ class Tap:
         self._whole |= event.get("type") in _LAST
         # A caller that did not ask for usage expects every chunk to have a choice.
         return not (self._hide_usage and event.get("usage") and not event.get("choices"))
+
+
+def _data_of(event: bytes) -> bytes:
+    return b"\n".join([line[5:] for line in event.splitlines() if line.startswith(b"data:")])
 
 
 def cut_on_abort(response: Any, guard: Guard) -> None:

@@ -11,16 +11,16 @@ from costbook.sdk.errors import CostbookWarning
 from costbook.sdk.integrations.guard import Guard, find_meter, outer_guard
 from costbook.sdk.integrations.imports import when_imported
 from costbook.sdk.integrations.options import MARK, Meter
-from costbook.sdk.integrations.patching import patch
-from costbook.sdk.integrations.request import Request
+from costbook.sdk.integrations.worst_case import WorstCase
+from costbook.sdk.patching import patch
 
 _WEBSOCKETS = {"realtime": "Realtime", "responses": "Responses"}
 
 
-def request(provider: str, path: str, meter: Meter) -> Request:
+def worst_case(provider: str, path: str, meter: Meter) -> WorstCase:
     # Without the ids in its path, or each job would be a service of its own.
     words = [word for word in path.partition("?")[0].split("/") if re.fullmatch("[a-z_]+", word)]
-    return Request({"service": f"{provider}:{'/'.join(words)}", "max_usd": meter.hold_usd})
+    return WorstCase({"service": f"{provider}:{'/'.join(words)}", "max_usd": meter.hold_usd})
 
 
 @contextlib.contextmanager
@@ -28,7 +28,7 @@ def explaining(guard: Guard) -> Iterator[None]:
     try:
         yield
     except UnpricedModelError:
-        if (service := guard.request.fields.get("service")) is None:
+        if (service := guard.worst.fields.get("service")) is None:
             raise
         raise UnpricedModelError(
             f"the cost of {service} cannot be told from its request, and a hard budget applies; "
@@ -61,7 +61,9 @@ def _connect(original: Any, name: str) -> Any:
     def connect(resource: Any, *arguments: Any, **options: Any) -> Any:
         meter, host = find_meter("openai", vars(resource._client).get(MARK))
         if meter is not None and not outer_guard():
-            guard = Guard(meter, host, request("openai", f"{name}/connect", meter), blocking=True)
+            guard = Guard(
+                meter, host, worst_case("openai", f"{name}/connect", meter), blocking=True
+            )
             with explaining(guard):
                 guard.open()
             with guard.working():

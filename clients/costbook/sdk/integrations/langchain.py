@@ -14,9 +14,9 @@ from costbook.sdk.integrations import langchain_config, langchain_tools
 from costbook.sdk.integrations.guard import Guard, find_meter, outer_guard
 from costbook.sdk.integrations.langgraph import METER_KEY
 from costbook.sdk.integrations.options import MARK, Meter
-from costbook.sdk.integrations.patching import patch_subclasses
 from costbook.sdk.integrations.providers import provider_at
-from costbook.sdk.integrations.request import LIMIT_NAMES, model_request
+from costbook.sdk.integrations.worst_case import LIMIT_NAMES, worst_case_of_model
+from costbook.sdk.patching import patch_subclasses
 
 _LIMITS = (*LIMIT_NAMES, "num_predict", "max_new_tokens")
 _MESSAGE_PARTS = ("type", "content", "name", "tool_calls", "tool_call_id")
@@ -74,7 +74,7 @@ def _guard(model: Any, messages: Any, options: dict[str, Any], *, blocking: bool
     url = getattr(own.get("root_client"), "base_url", None) or own.get("anthropic_api_url")
     provider = provider_at(url and str(url), names.get("ls_provider"))
     name = names.get("ls_model_name") or model._llm_type
-    return Guard(meter, host, model_request(name, provider, arguments), blocking=blocking)
+    return Guard(meter, host, worst_case_of_model(name, provider, arguments), blocking=blocking)
 
 
 def _limited(model: Any, options: dict[str, Any], guard: Guard) -> tuple[Any, dict[str, Any]]:

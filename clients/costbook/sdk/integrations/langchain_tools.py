@@ -9,8 +9,8 @@ from costbook.sdk import context
 from costbook.sdk.integrations.guard import Guard, find_meter
 from costbook.sdk.integrations.imports import when_imported
 from costbook.sdk.integrations.langchain_config import configured
-from costbook.sdk.integrations.patching import patch
-from costbook.sdk.integrations.request import Request
+from costbook.sdk.integrations.worst_case import WorstCase
+from costbook.sdk.patching import patch
 
 
 def install() -> None:
@@ -30,7 +30,7 @@ def _install_tools(tools: Any) -> None:
                 yield None
                 return
             with context.attributed(caller=f"tool:{tool.name}"):
-                yield Guard(meter, host, Request({}), blocking=blocking)
+                yield Guard(meter, host, WorstCase({}), blocking=blocking)
 
     def run(original: Any) -> Any:
         def gated(tool: Any, *arguments: Any, **options: Any) -> Any:

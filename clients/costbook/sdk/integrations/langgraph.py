@@ -9,6 +9,7 @@ from typing import Any
 from uuid import UUID
 
 from costbook.core.money import EXACT, ZERO, Amount
+from costbook.sdk.enclosure import is_enclosed
 from costbook.sdk.errors import BudgetPausedError
 from costbook.sdk.integrations.options import Host
 from costbook.sdk.integrations.updates import plain
@@ -19,7 +20,6 @@ _NAMES = {
     "tenant": ("tenant", "tenant_id"),
     "user": ("user", "user_id"),
     "thread": ("thread", "thread_id"),
-    "execution": ("costbook_execution",),
 }
 _ANSWERS = {"accept": True, "approve": True, "reject": False}
 
@@ -35,6 +35,8 @@ def host_of(config: Mapping[str, Any]) -> Host:
             if isinstance(value := values.get(name, metadata.get(name)), str | int | UUID):
                 host.fields[attribute] = str(value)
                 break
+    if "tenant" in host.fields and is_enclosed():  # the command line has said whose spend it is
+        host.fields["tags"] = {"tenant": host.fields.pop("tenant")}
     if values.get("__pregel_checkpointer") is not None:
         host.ask = partial(_ask, values)
     writer = getattr(values.get("__pregel_runtime"), "stream_writer", None)

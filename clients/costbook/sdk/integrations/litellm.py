@@ -19,9 +19,13 @@ from costbook.core.responses.reading import get, listed
 from costbook.sdk.integrations.guard import Guard, find_meter, outer_guard
 from costbook.sdk.integrations.http_stream import cut_on_abort
 from costbook.sdk.integrations.options import MARK
-from costbook.sdk.integrations.patching import patch
 from costbook.sdk.integrations.providers import provider_at
-from costbook.sdk.integrations.request import LIMIT_NAMES, media_request, model_request
+from costbook.sdk.integrations.worst_case import (
+    LIMIT_NAMES,
+    worst_case_of_media,
+    worst_case_of_model,
+)
+from costbook.sdk.patching import patch
 
 _FUNCTIONS = {
     "chat": "completion acompletion text_completion atext_completion",
@@ -116,10 +120,10 @@ def _metered(original: Any, kind: str, names: list[str], *, waits: bool = False)
         provider, model = identify(arguments.get("custom_llm_provider"), named)
         provider = provider_at(arguments.get("api_base") or arguments.get("base_url"), provider)
         if kind == "media":
-            request = media_request(model, provider, arguments.get("n"), meter)
+            worst = worst_case_of_media(model, provider, arguments.get("n"), meter)
         else:
-            request = model_request(model, provider, arguments, writes=kind != "embeddings")
-        return _Exchange(Guard(meter, host, request, blocking=blocking), kind, provider)
+            worst = worst_case_of_model(model, provider, arguments, writes=kind != "embeddings")
+        return _Exchange(Guard(meter, host, worst, blocking=blocking), kind, provider)
 
     def blocking(*more: Any, **options: Any) -> Any:
         if (call := exchange(more, options, blocking=True)) is None:

@@ -13,9 +13,9 @@ from pydantic_ai.models.wrapper import WrapperModel
 from costbook.core.responses.reading import get
 from costbook.sdk.integrations.guard import Guard, find_meter, outer_guard
 from costbook.sdk.integrations.options import HOSTS, MARK, Host, Meter
-from costbook.sdk.integrations.patching import patch, patch_subclasses
 from costbook.sdk.integrations.providers import provider_at
-from costbook.sdk.integrations.request import model_request
+from costbook.sdk.integrations.worst_case import worst_case_of_model
+from costbook.sdk.patching import patch, patch_subclasses
 
 _AGENT: ContextVar[Meter | None] = ContextVar("costbook_agent", default=None)
 
@@ -79,8 +79,10 @@ async def _admit(model: Any, messages: Any, settings: Any, parameters: Any) -> G
         for tool in (*parameters.function_tools, *parameters.output_tools)
     ] + list(parameters.native_tools)
     arguments["response_format"] = parameters.output_object
-    request = model_request(model.model_name, provider_at(model.base_url, model.system), arguments)
-    return await Guard(meter, host, request, blocking=False).aopen()
+    worst = worst_case_of_model(
+        model.model_name, provider_at(model.base_url, model.system), arguments
+    )
+    return await Guard(meter, host, worst, blocking=False).aopen()
 
 
 def _limited(settings: Any, guard: Guard) -> Any:

@@ -11,10 +11,10 @@ from costbook.core.money import MAX_CALL_USD, Amount, usd
 from costbook.sdk import context
 from costbook.sdk.client import BaseClient
 from costbook.sdk.fields import merged
+from costbook.sdk.integrations.carrier import Carrier
 from costbook.sdk.integrations.guard import Guard
 from costbook.sdk.integrations.options import Meter, current_host
-from costbook.sdk.integrations.request import Request
-from costbook.sdk.integrations.route import Route
+from costbook.sdk.integrations.worst_case import WorstCase
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -49,7 +49,7 @@ def paid_tool(
 
         def guard(*, blocking: bool) -> Guard:
             host = current_host()
-            return Guard(_meter(book, host.meter), host, Request(fields), blocking=blocking)
+            return Guard(_meter(book, host.meter), host, WorstCase(fields), blocking=blocking)
 
         @contextlib.contextmanager
         def inside(guard: Guard, *, interruptible: bool) -> Iterator[None]:
@@ -101,12 +101,11 @@ def record_tool(
     """Book what a tool has already spent, with no hold. Returns the event's id."""
     host = current_host()
     meter = _meter(book, host.meter)
-    route = Route(meter.book, blocking=False, listening=False)
+    carrier = Carrier(meter.book, blocking=False, listening=False)
     fields = merged(merged(meter.fields, host.fields), context.FIELDS.get() or {})
-    route.patience.taking(fields)
-    route.admit_tenant(fields.get("tenant"))
+    carrier.patience.taking(fields)
     fields |= {"service": service or name, "caller": f"tool:{name}", "cost_usd": cost_usd}
-    return route.record(**fields)
+    return carrier.record(**fields)
 
 
 def _meter(book: BaseClient | None, around: Meter | None) -> Meter:

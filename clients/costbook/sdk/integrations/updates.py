@@ -8,8 +8,8 @@ import msgspec
 
 from costbook.core.errors import UnavailableError
 from costbook.core.money import ZERO
+from costbook.sdk.integrations.carrier import Carrier
 from costbook.sdk.integrations.options import Host
-from costbook.sdk.integrations.route import Route
 from costbook.wire.codec import encode
 
 
@@ -18,14 +18,14 @@ def plain(value: Any) -> Any:
     return msgspec.json.decode(encode(value))
 
 
-async def await_receipts(route: Route) -> None:
+async def await_receipts(carrier: Carrier) -> None:
     """The answer is paid for, so a ledger that is away costs only the update."""
     with contextlib.suppress(UnavailableError):
-        await route.engine.receipts(route.last_record)
+        await carrier.engine.receipts(carrier.last_record)
 
 
-def messages(route: Route, host: Host) -> Iterator[dict[str, Any]]:
-    for event, receipt, budgets in route.receipts:
+def messages(carrier: Carrier, host: Host) -> Iterator[dict[str, Any]]:
+    for event, receipt, budgets in carrier.receipts:
         total = host.add_to_total(receipt.cost_usd or ZERO) if host.add_to_total else None
         update = {
             "type": "costbook.cost",
@@ -34,7 +34,7 @@ def messages(route: Route, host: Host) -> Iterator[dict[str, Any]]:
             "service": event.service,
             "cost_usd": receipt.cost_usd,
             "cost_source": receipt.cost_source,
-            "total_usd": route.run.total_usd if route.run else total,
+            "total_usd": carrier.run.total_usd if carrier.run else total,
             "budgets": budgets,
         }
         yield plain(update)

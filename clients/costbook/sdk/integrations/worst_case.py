@@ -28,7 +28,7 @@ _CONTEXTS: dict[str, int] = {}
 
 
 @dataclass(slots=True)
-class Request:
+class WorstCase:
     fields: dict[str, Any]  # for the call
     writes: bool = False  # it has an output limit, or could have one
     limit: int | None = None
@@ -36,9 +36,9 @@ class Request:
     thinking_tokens: int = 0  # the limit must stay above these
 
 
-def model_request(
+def worst_case_of_model(
     model: str, provider: str | None, arguments: Mapping[str, Any], *, writes: bool = True
-) -> Request:
+) -> WorstCase:
     """`arguments` have the names that OpenAI's and Anthropic's APIs give them."""
     count = InputCount(model)
     for name in _INPUTS:
@@ -46,7 +46,7 @@ def model_request(
             count.add(value)
     fields = {"model": model, "provider": provider, "input_tokens": count.tokens}
     if not writes:
-        return Request(fields | {"max_output_tokens": 0})
+        return WorstCase(fields | {"max_output_tokens": 0})
     tokens, searches = _tool_costs(model, arguments)
     if previous := arguments.get("previous_response_id"):
         tokens += _CONTEXTS.get(previous, UNSEEN_TOKENS)
@@ -62,12 +62,14 @@ def model_request(
     limit = next(filter(None, (_whole(arguments.get(name)) for name in LIMIT_NAMES)), None)
     answers = max(_whole(arguments.get("n")), _whole(arguments.get("best_of")), 1)
     thinking = _whole(get(arguments.get("thinking"), "budget_tokens"))
-    return Request(fields, True, limit, answers, thinking)
+    return WorstCase(fields, True, limit, answers, thinking)
 
 
-def media_request(model: str, provider: str | None, answers: Any, meter: Meter) -> Request:
+def worst_case_of_media(model: str, provider: str | None, answers: Any, meter: Meter) -> WorstCase:
     each = _MEDIA_HOLD_USD if meter.hold_usd is None else meter.hold_usd
-    return Request({"model": model, "provider": provider, "max_usd": each * (_whole(answers) or 1)})
+    return WorstCase(
+        {"model": model, "provider": provider, "max_usd": each * (_whole(answers) or 1)}
+    )
 
 
 def remember_context(response_id: str, tokens: int) -> None:

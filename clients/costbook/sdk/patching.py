@@ -1,4 +1,4 @@
-"""Wraps libraries' methods. A wrapper does nothing for a call that no `meter` covers."""
+"""Wraps other libraries' methods. A wrapper does nothing where no run or `meter` applies."""
 
 import functools
 from collections.abc import Callable
