@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from costbook.core import price_book
 from costbook.core.errors import InvalidInputError
+from costbook.core.model_names import identify
 from costbook.core.price import Price, UnpricedModelError
 from costbook.core.price_book import PriceBook, set_price_command
-from costbook.core.price_file import read_prices, set_price, with_service_tier
+from costbook.core.price_file import read_prices, set_price
 from costbook.core.usage import Usage
 
 NOW = datetime(2026, 11, 2, 12, tzinfo=UTC)
@@ -56,8 +57,8 @@ def hold(model, on=BOOK, at=NOW, **declared):
     ],
 )
 def test_identify(provider, model, identity):
-    assert BOOK.identify(provider, model) == identity
-    assert BOOK.identify(*identity) == identity
+    assert identify(provider, model) == identity
+    assert identify(*identity) == identity
 
 
 @pytest.mark.parametrize(
@@ -351,7 +352,8 @@ def test_the_command_names_what_is_missing():
     command = BOOK.missing_price_command("azure", "gpt-4.1", service_tier="priority", at=NOW)
     assert command.endswith("--service-tier priority")
     standard = BOOK.find("azure", "gpt-4.1", NOW).price
-    version = with_service_tier(standard, "priority", {"input_per_1m": 4, "output_per_1m": 10})
+    version = standard.arguments()
+    version["service_tiers"] = {"priority": {"input_per_1m": 4, "output_per_1m": 10}}
     own = PriceBook(dict([set_price({}, "azure:gpt-4.1", version)]))
     assert hold("azure:gpt-4.1", own, service_tier="priority") == Decimal("0.005")
     assert hold("azure:gpt-4.1", own) == hold("azure:gpt-4.1")
@@ -368,7 +370,7 @@ def test_caches_are_bounded(monkeypatch):
 
 def test_the_catalogue_is_not_imported_until_it_is_needed():
     code = (
-        "import sys, costbook.core.price_book as b; b.PriceBook().identify(None, 'gpt-4.1');"
+        "import sys, costbook.core.price_book as b; b.PriceBook(); b.identify(None, 'gpt-4.1');"
         "sys.exit('genai_prices' in sys.modules or 'pydantic' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

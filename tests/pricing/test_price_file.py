@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from costbook.core.price import PriceError
+from costbook.core.faults import FaultsError
 from costbook.core.price_file import MAX_FILE_BYTES, read_prices, set_price
 
 CLEAN = '[prices."openai:gpt-4.1"]\ninput_per_1m = 2.50\noutput_per_1m = 0.123456789012\n'
@@ -44,25 +44,25 @@ def test_every_fault_is_reported_with_its_place():
     [prices."gpt-*"]
     input_per_1m = nan
     """
-    with pytest.raises(PriceError) as caught:
+    with pytest.raises(FaultsError) as caught:
         read_prices(text.encode())
     starts = [
         "price: unknown table",
-        'prices."a": effective_from:',
-        'prices."a": input_per_1k: not a rate; did you mean input_per_1m?',
-        'prices."a": output_per_1m: must be between',
-        'prices."a": tiers[1].input_per_1m:',
-        'prices."a": tiers[1].above_input_tokens:',
-        'prices."a": service_tiers.batch.input_per_1m:',
-        'prices."gpt-4": a name with a dot goes in quotes',
-        'prices."empty": has no rates',
-        'prices."B": another entry is also for b',
+        "prices.a.effective_from:",
+        "prices.a.input_per_1k: not a rate; did you mean input_per_1m?",
+        'prices.a.output_per_1m: "-1" is not an amount',
+        "prices.a.tiers.1.input_per_1m:",
+        "prices.a.tiers.1.above_input_tokens:",
+        "prices.a.service_tiers.batch.input_per_1m:",
+        "prices.gpt-4: a name with a dot goes in quotes",
+        "prices.empty: has no rates",
+        "prices.B: another entry is also for b",
         'prices."gpt-*":',
-        'prices."c": alias: leads back',
+        "prices.c.alias: leads back",
     ]
     assert len(caught.value.faults) == len(starts)
     for start in starts:
-        assert any(fault.startswith(start) for fault in caught.value.faults), start
+        assert any(str(fault).startswith(start) for fault in caught.value.faults), start
 
 
 @pytest.mark.parametrize(
@@ -71,14 +71,15 @@ def test_every_fault_is_reported_with_its_place():
         (CLEAN.encode("utf-16"), "UTF-8"),
         (CLEAN.replace("2.50", "$2.50").encode(), "line 2"),
         (CLEAN.replace("2.50", "1e99999999999999999999").encode(), "TOML"),
+        (CLEAN.replace('"', "").encode(), "needs quotes"),
         (b"# nothing\n", "empty"),
         (b"prices = 3", "not a table"),
         (b"#" * (MAX_FILE_BYTES + 1), "larger"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_unreadable_files(data, reason):
-    with pytest.raises(PriceError, match=reason):
+    with pytest.raises(FaultsError, match=reason):
         read_prices(data)
 
 
@@ -100,5 +101,5 @@ def test_setting_a_version():
 
 def test_an_alias_may_not_close_a_loop():
     prices = dict([set_price({}, "a", {"alias": "b"})])
-    with pytest.raises(PriceError, match="leads back"):
+    with pytest.raises(FaultsError, match="leads back"):
         set_price(prices, "b", {"alias": "a"})

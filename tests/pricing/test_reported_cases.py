@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from costbook.core.kinds import inconsistency
 from costbook.core.price import Price, UnpricedModelError
-from costbook.core.usage import Usage, UsageError, inconsistency
+from costbook.core.usage import Usage, UsageError
 
 LINES = Path(__file__).with_name("usage-cases.jsonl").read_text().splitlines()
 CASES = [json.loads(line) for line in LINES]

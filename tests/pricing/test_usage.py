@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from costbook.core.usage import COUNTS, StreamUsage, Usage, UsageError, inconsistency
+from costbook.core.kinds import COUNTS, inconsistency
+from costbook.core.usage import StreamUsage, Usage, UsageError
 
 
 def read(response):

@@ -7,13 +7,14 @@ from math import ceil
 from rich.cells import cell_len
 from rich.text import Text
 
-from costbook.cli.listing import counted, when
+from costbook.cli.listing import when
 from costbook.cli.session import console, shown
 from costbook.core.answers import BudgetState
 from costbook.core.model_names import full_name
 from costbook.core.money import dollars
 from costbook.core.price_book import set_price_command
 from costbook.core.standing import REFUSING_CONDITIONS, Standing
+from costbook.core.text import counted
 from costbook.store.status import INEXACT_DAYS, BudgetStatus, Status
 
 _BAR_WIDTH = 20

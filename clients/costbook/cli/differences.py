@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from costbook.cli.listing import counted, say
+from costbook.cli.listing import say
 from costbook.core.budget_fields import fields_of
 from costbook.core.budget_plan import FILE, Difference
 from costbook.core.budgets import Budget
 from costbook.core.money import dollars
+from costbook.core.text import counted
 
 if TYPE_CHECKING:
     from costbook.store.plans import Applied

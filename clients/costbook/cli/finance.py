@@ -54,11 +54,11 @@ async def selected(
     where: list[str] | None,
     timezone: str | None = None,
 ) -> "Selection":
-    from costbook.core import budget_values
+    from costbook.core import values
     from costbook.core.spans import read_instant, read_month
     from costbook.store.selection import Selection
 
-    zone = budget_values.timezone(timezone) if timezone else await books_timezone(db)
+    zone = values.timezone(timezone) if timezone else await books_timezone(db)
     now = datetime.now(UTC)
     start, end = (None if t is None else read_instant(t, zone, now) for t in (since, until))
     if start and end and start >= end:
@@ -76,10 +76,10 @@ async def books_timezone(db: "Database") -> str:
 def style_of(
     timezone: str | None, date_order: DateOrder, decimal_mark: DecimalMark, encoding: str
 ) -> "Style":
-    from costbook.core import budget_values
+    from costbook.core import values
     from costbook.core.cells import Style
 
-    return Style(timezone and budget_values.timezone(timezone), date_order, decimal_mark, encoding)
+    return Style(timezone and values.timezone(timezone), date_order, decimal_mark, encoding)
 
 
 @contextlib.contextmanager

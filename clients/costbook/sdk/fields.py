@@ -8,8 +8,9 @@ from typing import Any, TypedDict
 
 from costbook.core.attributes import MAX_NAME_LENGTH
 from costbook.core.events import CostSource
+from costbook.core.kinds import COUNTS
 from costbook.core.money import MAX_CALL_USD, Amount, usd
-from costbook.core.usage import COUNTS, Usage
+from costbook.core.usage import Usage
 from costbook.sdk.options import Waiting
 
 

@@ -13,6 +13,7 @@ from costbook.core.attributes import CATEGORIES, category_of
 from costbook.core.budgets import REFUSING
 from costbook.core.events import Event
 from costbook.core.money import EXACT, ZERO, dollars
+from costbook.core.text import counted
 from costbook.wire.codec import encode
 
 MAX_TRACE_LINES = 10_000
@@ -88,16 +89,14 @@ class CostReport(Subtotal, kw_only=True):
             if len(dearest) > 5:
                 lines.append(f"  and {len(dearest) - 5:,} more")
         if self.pending_calls:
-            lines.append(f"  not included: {_calls(self.pending_calls)} still awaiting a receipt")
+            lines.append(
+                f"  not included: {counted(self.pending_calls, 'call')} still awaiting a receipt"
+            )
         return "\n".join(lines)
 
 
-def _calls(count: int) -> str:
-    return f"{count:,} call{'' if count == 1 else 's'}"
-
-
 def _summary(part: Subtotal) -> str:
-    text = f"{dollars(part.total_usd)} in {_calls(part.calls)}"
+    text = f"{dollars(part.total_usd)} in {counted(part.calls, 'call')}"
     if part.estimated_usd:
         text += f", {dollars(part.estimated_usd)} of it estimated"
     return f"{text}, {part.unpriced_calls:,} unpriced" if part.unpriced_calls else text

@@ -8,12 +8,14 @@ from msgspec import Meta
 from costbook.core.errors import InvalidInputError
 
 MAX_NAME_LENGTH = 256
+MAX_TAG_VALUE_LENGTH = 1024
 MAX_DEPTH = 32
 TAG_PREFIX = "tag:"
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 Text = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
-Tags = Annotated[dict[Name, Annotated[str, Meta(max_length=1024)]], Meta(max_length=64)]
+TagValue = Annotated[str, Meta(max_length=MAX_TAG_VALUE_LENGTH)]
+Tags = Annotated[dict[Name, TagValue], Meta(max_length=64)]
 Count = Annotated[int, Meta(ge=0, le=10**10)]
 
 
@@ -81,8 +83,3 @@ def category_of(caller: str | None) -> str:
             if caller.startswith(prefix):
                 return category
     return "agents"
-
-
-def has_nul(json: bytes) -> bool:
-    """Whether JSON text holds a NUL, which Postgres cannot store, and not just its spelling."""
-    return b"\\u0000" in json.replace(b"\\\\", b"")

@@ -18,11 +18,11 @@ from costbook.core.budget_fields import (
     read_policy,
 )
 from costbook.core.budget_plan import Plan
-from costbook.core.budget_values import closest
 from costbook.core.budgets import Budget, KeyRule
 from costbook.core.config import Config
 from costbook.core.errors import NotFoundError
-from costbook.core.faults import Faults, quoted
+from costbook.core.faults import Faults
+from costbook.core.text import closest, quoted
 
 Fields = Mapping[str, Any]
 

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from costbook.core import budget_values as values
-from costbook.core.attributes import TAG_PREFIX
+from costbook.core import values
+from costbook.core.attributes import MAX_TAG_VALUE_LENGTH, TAG_PREFIX
 from costbook.core.budgets import (
     LIMITS,
     PER_EXECUTION,
@@ -19,17 +19,16 @@ from costbook.core.budgets import (
     Policy,
 )
 from costbook.core.errors import InvalidInputError
-from costbook.core.faults import Faults, Path, dotted, quoted
+from costbook.core.faults import Faults, Path, dotted
 from costbook.core.model_names import identify, provider_name
+from costbook.core.text import closest, quoted
 
 T = TypeVar("T")
 Readers = Mapping[str, Callable[[Any], Any]]
 
 CAPPED_SCOPES = ("app", "tenant", "execution")
-MAX_BUDGET_NAME_LENGTH = 100
 _RESERVED = {RUN_LIMIT: "a limit given in code", "stop": "an operator's stop"}
 _CHILD_LIMITS = ("child_max_usd", "child_max_tokens")
-_MAX_TAG_VALUE_LENGTH = 1024
 
 _capped_scope = values.one_of(CAPPED_SCOPES, {f"{scope}s": scope for scope in CAPPED_SCOPES})
 _LIMITS: Readers = {**dict.fromkeys(LIMITS, values.count), "max_usd": values.usd}
@@ -87,7 +86,7 @@ def read_fields(
 def _unknown(field: str, value: Any, readers: Readers, path: Path) -> str:
     if field in POLICY_FIELDS:
         return "belongs at the top of the file, above the first budget"
-    if near := values.closest(field, tuple(readers)):
+    if near := closest(field, tuple(readers)):
         return f"unknown field; did you mean {near}?"
     if isinstance(value, dict) and path:
         return f"unknown field; a name with a dot needs quotes: {quoted(f'{path[-1]}.{field}')}"
@@ -98,16 +97,9 @@ def budget_from(
     name: str, fields: dict[str, Any], path: Path, faults: Faults, *, has_keys: bool
 ) -> Budget | None:
     """`fields` is from `read_fields`. None if what the budget counts cannot be told."""
-    if not (
-        name.isprintable() and name == name.strip() and 0 < len(name) <= MAX_BUDGET_NAME_LENGTH
-    ):
-        most = MAX_BUDGET_NAME_LENGTH
-        faults.add(
-            "name.invalid",
-            path or ("name",),
-            f"a name has 1 to {most} printable characters, unpadded",
-        )
-    elif name in _RESERVED:
+    with faults.at(*path or ("name",), code="name.invalid"):
+        values.label(name)
+    if name in _RESERVED:
         faults.add(
             "name.reserved", path or ("name",), f"{name} is what {_RESERVED[name]} is called"
         )
@@ -197,7 +189,7 @@ def _match_models(
 def key_reader(attribute: str) -> Callable[[Any], str]:
     """Gives a key in the spelling that calls are counted under."""
     if attribute.startswith(TAG_PREFIX):
-        return lambda value: values.name(value, _MAX_TAG_VALUE_LENGTH)
+        return lambda value: values.name(value, MAX_TAG_VALUE_LENGTH)
     if attribute == "provider":
         return lambda value: values.name(provider_name(values.name(value)))
     if attribute == "model":

@@ -1,8 +1,6 @@
 """The budgets file, and the rules that hold between budgets."""
 
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -20,7 +18,9 @@ from costbook.core.budget_fields import (
     table_at,
 )
 from costbook.core.budgets import REFUSING, Budget, KeyRule, Policy
-from costbook.core.faults import Fault, Faults, FaultsError, Path, dotted, quoted
+from costbook.core.faults import Fault, Faults, FaultsError, Path, dotted
+from costbook.core.text import quoted
+from costbook.core.toml_file import read_toml
 
 MAX_BUDGETS = 10_000
 
@@ -41,7 +41,7 @@ class Declared(msgspec.Struct):
 def read_budgets(data: bytes, *, need_caps: bool = True) -> Declared:
     """Raises FaultsError, with every fault."""
     faults = Faults()
-    top = read_fields(_parse(data), _TOP_FIELDS, (), faults)
+    top = read_fields(read_toml(data), _TOP_FIELDS, (), faults)
     declared = Declared({}, {}, read_policy(top))
     tables = table_at(top.get("budgets", {}), ("budgets",), faults, 'NAME.scope = "app"')
     if len(tables) > MAX_BUDGETS:
@@ -59,19 +59,6 @@ def read_budgets(data: bytes, *, need_caps: bool = True) -> Declared:
         check_caps(uncapped(declared.budgets.values(), declared.policy) - excused, faults)
     faults.raise_any()
     return declared
-
-
-def _parse(data: bytes) -> dict[str, Any]:
-    try:
-        return tomllib.loads(data.decode("utf-8-sig"), parse_float=Decimal)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        fault = Fault("file.encoding", f"line {line}", "is not UTF-8; save the file as UTF-8")
-    except (ValueError, ArithmeticError, RecursionError) as error:
-        problem, _, place = str(error).partition(" (at ")
-        hint = '; text needs straight quotes, as in "day" or "$5"' * (problem == "Invalid value")
-        fault = Fault("file.syntax", place.removesuffix(")"), f"not TOML: {problem[:200]}{hint}")
-    raise FaultsError([fault])
 
 
 def _read_budget(name: str, table: Any, declared: Declared, faults: Faults) -> Budget | None:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -30,6 +30,7 @@ PER_TENANT = frozenset({"tenant", "user", "agent", "thread", "execution", "calle
 PER_EXECUTION = frozenset({"execution", "caller"})
 REFUSING = frozenset({"stop", "pause", "wait"})
 DEFAULT_THRESHOLDS = (75, 100)
+MAX_LIMIT = 10**15  # of a limit that is a count
 RUN_LIMIT = "run"  # what a limit given in code is called; no budget may have this name
 
 
@@ -43,11 +44,11 @@ class Limits(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, fro
     max_depth: int | None = None
 
     def tightened(self, other: "Limits") -> "Limits":
-        def least(name: str) -> object:
+        least: list[Any] = []
+        for name in LIMITS:
             given = (getattr(self, name), getattr(other, name))
-            return min((value for value in given if value is not None), default=None)
-
-        return Limits(*map(least, LIMITS))  # type: ignore[arg-type]
+            least.append(min((value for value in given if value is not None), default=None))
+        return Limits(*least)
 
 
 LIMITS = Limits.__struct_fields__

@@ -8,7 +8,8 @@ from typing import Literal
 from zoneinfo import ZoneInfo
 
 from costbook.core.errors import InvalidInputError
-from costbook.core.faults import quoted
+from costbook.core.periods import check_year
+from costbook.core.text import quoted
 
 DateOrder = Literal["dmy", "mdy"]
 DecimalMark = Literal[".", ","]
@@ -104,8 +105,7 @@ class Style:
             raise InvalidInputError(
                 f"{quoted(text)} is not a date; write it like 2026-12-31 or 2026-12-31T23:59:00Z"
             ) from None
-        if not 1970 <= moment.year < 9999:
-            raise InvalidInputError(f"{quoted(text)} is not between the years 1970 and 9998")
+        check_year(moment, quoted(text))
         return moment
 
     def _written(self, text: str) -> date | datetime:

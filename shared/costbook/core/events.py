@@ -11,6 +11,7 @@ from msgspec import Meta
 from costbook.core.attributes import Attributes, Count, Name, Text
 from costbook.core.errors import InvalidInputError
 from costbook.core.money import MAX_CALL_USD, usd
+from costbook.core.periods import in_utc
 
 CostSource = Literal["api", "price-table", "tool", "estimate", "unpriced"]
 Instant = Annotated[datetime, Meta(tz=True)]
@@ -58,9 +59,9 @@ class Event(Attributes):
         elif not (self.model or self.response_model or self.service):
             raise InvalidInputError("model, service or cost_usd: one of them is required")
         if self.occurred_at is not None:
-            self.occurred_at = _in_utc(self.occurred_at, "occurred_at")
+            self.occurred_at = in_utc(self.occurred_at, "occurred_at")
         if self.queued_at is not None:
-            self.queued_at = _in_utc(self.queued_at, "queued_at")
+            self.queued_at = in_utc(self.queued_at, "queued_at")
         if self.ancestors:
             super().validate()
 
@@ -96,9 +97,3 @@ class Rejected(msgspec.Struct):
     tenant: str | None = None
     id: str | None = None
     conflict: bool = False
-
-
-def _in_utc(instant: datetime, field: str) -> datetime:
-    if not 1970 <= instant.year < 9999:
-        raise InvalidInputError(f"{field}: the year {instant.year} is not between 1970 and 9998")
-    return instant.astimezone(UTC)

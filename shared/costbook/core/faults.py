@@ -1,17 +1,18 @@
 """Everything that is wrong with a file or a form, reported at once."""
 
-import json
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from costbook.core.errors import InvalidInputError
+from costbook.core.text import quoted
 
 Path = tuple[str, ...]
 
 _MOST_SHOWN = 100
-_BARE = re.compile(r"[A-Za-z0-9_-]+")
+_BARE = re.compile(r"[A-Za-z0-9_-]{1,100}")
 
 
 class Fault(msgspec.Struct, frozen=True):
@@ -44,17 +45,31 @@ class Faults(list[Fault]):
     def add(self, code: str, path: Path, message: str) -> None:
         self.append(Fault(code, dotted(path), message))
 
+    @contextlib.contextmanager
+    def at(self, *path: str, code: str = "value.invalid") -> Iterator[None]:
+        """What the block refuses is added here, under this path, and the caller goes on."""
+        try:
+            yield
+        except FaultsError as error:
+            for fault in error.faults:
+                place = ".".join(filter(None, (dotted(path), fault.place)))
+                self.append(Fault(fault.code, place, fault.message))
+        except InvalidInputError as error:
+            self.add(code, path, str(error))
+
     def raise_any(self) -> None:
         if self:
             raise FaultsError(self)
 
 
+@contextlib.contextmanager
+def field(name: str) -> Iterator[None]:
+    """What the block refuses is refused in this field's name."""
+    try:
+        yield
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{name}: {error}") from None
+
+
 def dotted(path: Path) -> str:
     return ".".join(part if _BARE.fullmatch(part) else quoted(part) for part in path)
-
-
-def quoted(value: object) -> str:
-    """A user's value within a message: short, and with nothing that a terminal would obey."""
-    text = str(value)
-    text = text if len(text) <= 80 else text[:80] + "..."
-    return json.dumps(text, ensure_ascii=not text.isprintable())

@@ -8,8 +8,8 @@ from typing import IO, Any, NamedTuple
 
 import msgspec
 
-from costbook.core import budget_values
-from costbook.core.attributes import TAG_PREFIX, Count, Name, Text, has_nul
+from costbook.core import values
+from costbook.core.attributes import TAG_PREFIX, Count, Name, Text
 from costbook.core.booking import entry_for
 from costbook.core.cells import Style
 from costbook.core.cents import total_of
@@ -18,10 +18,10 @@ from costbook.core.config import Config
 from costbook.core.corrections import KINDS, negated
 from costbook.core.errors import InvalidInputError
 from costbook.core.events import Entry, Event
-from costbook.core.faults import quoted
 from costbook.core.kinds import COUNTS
 from costbook.core.money import usd
 from costbook.core.table_file import Table, on_line, read_cell, read_json
+from costbook.core.text import closest, has_nul, quoted
 
 _NULLS = frozenset({"", "null", "none", "nan", "n/a", "na", "\\n"})
 _FLAGS = {"t": "true", "1": "true", "f": "false", "0": "false"}
@@ -107,7 +107,7 @@ def _fields(
     for name, value in row.items():
         kind = COLUMNS.get(name)
         if kind is None and not name.startswith(TAG_PREFIX) and name not in ignore:
-            near = budget_values.closest(name, tuple(COLUMNS))
+            near = closest(name, tuple(COLUMNS))
             raise InvalidInputError(
                 f"finance.usage has no column {quoted(name)}; "
                 f"rename it{f' to {near}' if near else ''}, keep it as tag:{name[:40]}, "
@@ -161,7 +161,7 @@ def _reader(kind: str | None, style: Style, timezone: str) -> Any:
         case "date":
             return lambda text: style.instant(text, timezone).date().replace(day=1)
         case "flag":
-            return lambda text: budget_values.flag(_FLAGS.get(text, text))
+            return lambda text: values.flag(_FLAGS.get(text, text))
         case "json":
             return _json
     return str.lower

@@ -8,17 +8,17 @@ from zoneinfo import ZoneInfo
 
 from costbook.core.cells import Style
 from costbook.core.errors import InvalidInputError
-from costbook.core.faults import quoted
 from costbook.core.model_names import identify, undated
 from costbook.core.money import EXACT, MAX_USD, ZERO, rounded
 from costbook.core.table_file import Table, on_line, read_cell
+from costbook.core.text import quoted
 
 DAY = ("date", "day", "usage_date", "usage_date_utc", "start_time_iso", "start_time")
 MODEL = ("model", "model_name", "line_item")
 COST = ("cost_usd", "cost", "amount_usd", "amount", "amount_value", "usd")
 
 
-class Line(NamedTuple):
+class InvoiceLine(NamedTuple):
     day: date
     provider: str | None
     model: str | None  # without its snapshot's date
@@ -26,10 +26,10 @@ class Line(NamedTuple):
 
 def read_invoice(
     file: IO[bytes], style: Style, timezone: str, provider: str | None = None
-) -> dict[Line, Decimal]:
+) -> dict[InvoiceLine, Decimal]:
     """Rows for the same day and model, such as one for each kind of token, are added up."""
     table = Table(file, style, [DAY, MODEL, COST])
-    costs: dict[Line, Decimal] = {}
+    costs: dict[InvoiceLine, Decimal] = {}
     for number, row in table:
         with on_line(number):
             line, cost = _read_row(row, table.style, timezone, provider)
@@ -41,7 +41,7 @@ def read_invoice(
 
 def _read_row(
     row: dict[str, Any], style: Style, timezone: str, provider: str | None
-) -> tuple[Line, Decimal]:
+) -> tuple[InvoiceLine, Decimal]:
     currency = str(row.get("currency") or row.get("amount_currency") or "USD").strip()
     if currency.upper() not in ("USD", "$"):
         raise InvalidInputError(f"currency: {quoted(currency)} is not USD")
@@ -66,9 +66,9 @@ def _read_row(
     return line_for(day, provider, model), rounded(Decimal(cost))
 
 
-def line_for(day: date, provider: str | None, model: str | None) -> Line:
+def line_for(day: date, provider: str | None, model: str | None) -> InvoiceLine:
     provider, model = identify(provider, model or "")
-    return Line(day, provider, undated(model.lower()) or None)
+    return InvoiceLine(day, provider, undated(model.lower()) or None)
 
 
 def _cell(row: dict[str, Any], names: Sequence[str]) -> tuple[str, Any]:

@@ -115,6 +115,11 @@ def divide(usage: Metered) -> tuple[Sequence[tuple[str, int]], str | None]:
     return list(parts.items()), fault
 
 
+def inconsistency(usage: Metered) -> str | None:
+    """Why these counts cannot all be true, or None if they can."""
+    return divide(usage)[1]
+
+
 def divide_counts(counts: Mapping[str, int]) -> tuple[dict[str, int], str | None]:
     """As `divide`. A whole that is smaller than its parts is taken to hold nothing else."""
     fault = next((f"{name} is negative" for name, count in counts.items() if count < 0), None)

@@ -5,6 +5,8 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
+from costbook.core.errors import InvalidInputError
+
 PeriodKind = Literal["minute", "hour", "day", "week", "month", "quarter", "year", "none"]
 
 _MONTHS = {"month": 1, "quarter": 3, "year": 12}
@@ -23,6 +25,17 @@ FOREVER = Period("", None, None)
 def period_at(kind: PeriodKind, timezone: str, instant: datetime) -> Period:
     """The period that holds `instant`; start and end are in UTC, and the end is outside it."""
     return period_of_minute(kind, timezone, minute_of(instant))
+
+
+def check_year(day: date, field: str) -> None:
+    """Outside these years, a change of zone or the end of a period could overflow."""
+    if not 1970 <= day.year < 9999:
+        raise InvalidInputError(f"{field}: the year {day.year} is not between 1970 and 9998")
+
+
+def in_utc(instant: datetime, field: str) -> datetime:
+    check_year(instant, field)
+    return instant.astimezone(UTC)
 
 
 def minute_of(instant: datetime) -> int:

@@ -3,15 +3,17 @@
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
-from difflib import get_close_matches
 from typing import Any
 
+from costbook.core import values
 from costbook.core.errors import CostbookError, InvalidInputError
-from costbook.core.kinds import FEES, TOKEN_KINDS
+from costbook.core.faults import Faults, Path
+from costbook.core.kinds import FEES, TOKEN_KINDS, inconsistency
 from costbook.core.model_names import tier_name
 from costbook.core.money import Amount, plain, rounded, usd
 from costbook.core.rate_card import RateCard
-from costbook.core.usage import Usage, inconsistency
+from costbook.core.text import closest
+from costbook.core.usage import Usage
 
 RATES = tuple(
     dict.fromkeys(
@@ -29,17 +31,6 @@ class UnpricedModelError(CostbookError):
     """There is no price for a model, or no rate for something that the call uses."""
 
     code = "price.unknown"
-
-
-class PriceError(InvalidInputError):
-    """A price was refused. `faults` has every reason, each starting with its place."""
-
-    def __init__(self, *faults: str) -> None:
-        super().__init__(*faults)
-        self.faults = faults
-
-    def __str__(self) -> str:
-        return "\n".join(self.faults)
 
 
 class Price:
@@ -61,16 +52,15 @@ class Price:
         minimum_audio_seconds: int = 0,
         **rates: Amount | None,
     ) -> None:
-        faults: list[str] = []
+        faults = Faults()
         given = {"input_per_1m": input_per_1m, "output_per_1m": output_per_1m, **rates}
-        self.rates = _read_rates(given, "", faults)
+        self.rates = _read_rates(given, (), faults)
         self.tiers = _read_tiers(tiers, faults)
         self.service_tiers = _read_service_tiers(service_tiers or {}, faults)
         self.minimum_audio_seconds = minimum_audio_seconds
         if type(minimum_audio_seconds) is not int or minimum_audio_seconds < 0:
-            faults.append("minimum_audio_seconds: must be a whole number, 0 or more")
-        if faults:
-            raise PriceError(*faults)
+            faults.add("value.invalid", ("minimum_audio_seconds",), "must be a whole number")
+        faults.raise_any()
         self._cards: dict[str | None, tuple[list[int], list[RateCard]]] = {}
 
     def cost(self, usage: Usage) -> Decimal:
@@ -128,58 +118,56 @@ def _plain(rates: Mapping[str, Decimal]) -> dict[str, Any]:
     return {name: plain(rates[name]) for name in RATES if name in rates}
 
 
-def _read_rates(given: Mapping[str, Any], place: str, faults: list[str]) -> dict[str, Decimal]:
+def _read_rates(given: Mapping[str, Any], path: Path, faults: Faults) -> dict[str, Decimal]:
     rates = {}
     for name, value in given.items():
         if name not in RATES:
-            close = get_close_matches(str(name)[:60].lower(), RATES, 1, 0.5)
-            hint = f"did you mean {close[0]}?" if close else "rates are named like input_per_1m"
-            faults.append(f"{place}{str(name)[:60]}: not a rate; {hint}")
+            near = closest(str(name).lower(), RATES)
+            hint = f"did you mean {near}?" if near else "rates are named like input_per_1m"
+            faults.add("field.unknown", (*path, str(name)), f"not a rate; {hint}")
         elif value is not None:
-            try:
-                rates[name] = usd(value, place + name, most=MAX_RATE_USD)
-            except InvalidInputError as error:
-                faults.append(str(error))
+            with faults.at(*path, name):
+                rates[name] = values.usd(value, MAX_RATE_USD)
     return rates
 
 
-def _read_tiers(tiers: Any, faults: list[str]) -> dict[int, dict[str, Decimal]]:
+def _read_tiers(tiers: Any, faults: Faults) -> dict[int, dict[str, Decimal]]:
     if not isinstance(tiers, list | tuple) or len(tiers) > MAX_TIERS:
-        faults.append(f"tiers: must be a list of at most {MAX_TIERS} tables")
+        faults.add("value.invalid", ("tiers",), f"must be a list of at most {MAX_TIERS} tables")
         return {}
     found = {}
     for number, tier in enumerate(tiers, 1):
-        place = f"tiers[{number}]"
+        path = ("tiers", str(number))
         given = dict(tier) if isinstance(tier, Mapping) else {}
         above = given.pop("above_input_tokens", None)
-        rates = _read_rates(given, f"{place}.", faults)
+        rates = _read_rates(given, path, faults)
         if type(above) is not int or above < 0:
-            faults.append(f"{place}.above_input_tokens: must be a whole number, such as 200000")
+            message = "must be a whole number, such as 200000"
+            faults.add("value.invalid", (*path, "above_input_tokens"), message)
         elif above in found:
-            faults.append(f"{place}.above_input_tokens: another tier also starts above {above}")
+            faults.add("field.repeated", path, f"another tier also starts above {above}")
         elif not given:
-            faults.append(f"{place}: has no rates")
+            faults.add("rate.missing", path, "has no rates")
         else:
             found[above] = rates
     return dict(sorted(found.items()))
 
 
-def _read_service_tiers(tiers: Any, faults: list[str]) -> dict[str, Price]:
+def _read_service_tiers(tiers: Any, faults: Faults) -> dict[str, Price]:
     if not isinstance(tiers, Mapping) or len(tiers) > MAX_TIERS:
-        faults.append(f"service_tiers: must be a table of at most {MAX_TIERS} tiers, by name")
+        message = f"must be a table of at most {MAX_TIERS} tiers, by name"
+        faults.add("value.invalid", ("service_tiers",), message)
         return {}
     found = {}
     for given, arguments in tiers.items():
-        place, name = f"service_tiers.{str(given)[:60]}", tier_name(str(given))
+        path, name = ("service_tiers", str(given)), tier_name(str(given))
         if name is None:
-            faults.append(f"{place}: the standard rates go in the price itself")
+            faults.add("field.unused", path, "the standard rates go in the price itself")
         elif name in found:
-            faults.append(f"{place}: is given twice")
+            faults.add("field.repeated", path, "is given twice")
         elif not isinstance(arguments, Mapping) or not arguments or "service_tiers" in arguments:
-            faults.append(f"{place}: must be a table of rates")
+            faults.add("value.invalid", path, "must be a table of rates")
         else:
-            try:
+            with faults.at(*path):
                 found[name] = Price(**arguments)
-            except PriceError as error:
-                faults.extend(f"{place}.{fault}" for fault in error.faults)
     return found

@@ -14,8 +14,6 @@ from costbook.core.money import EXACT, ZERO
 from costbook.core.price_lookup import END, Match, Moment, PriceLookup
 from costbook.core.rate_card import Priced, RateCard
 
-__all__ = ["Match", "PriceBook", "Priced", "set_price_command"]
-
 MAX_CACHED = 8192
 HOLD_HORIZON = timedelta(hours=1)
 # Tiers that are never dearer than the standard one, so that its rates bound theirs.
@@ -34,8 +32,6 @@ class PriceBook:
 
     Every `at` must have a time zone.
     """
-
-    identify = staticmethod(identify)
 
     def __init__(
         self, prices: Mapping[str, Any] = MappingProxyType({}), catalogue: Any | None = None

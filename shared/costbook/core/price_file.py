@@ -4,66 +4,59 @@ An entry is stored as `{"versions": [...]}`, oldest first. A version has the arg
 or an `alias`, and an `effective_from` unless it has always applied.
 """
 
-import json
 import re
-import tomllib
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time
-from decimal import Decimal
 from typing import Any
 
-from costbook.core.model_names import full_name, identify, tier_name
-from costbook.core.price import Price, PriceError
+from costbook.core.errors import InvalidInputError
+from costbook.core.faults import Fault, Faults, FaultsError
+from costbook.core.model_names import full_name, identify
+from costbook.core.periods import in_utc
+from costbook.core.price import Price
+from costbook.core.text import quoted
+from costbook.core.toml_file import read_toml
 
 MAX_FILE_BYTES = 8 * 2**20
-MAX_NAME_LENGTH = 512
+MAX_ENTRY_NAME_LENGTH = 512
 MAX_VERSIONS = 1000
-MAX_FAULTS_SHOWN = 50
+_EXAMPLE = 'prices go under [prices."provider:model"]'
 
 
 def entry_name(name: str) -> str:
     """The one spelling under which an entry is stored: "OpenAI/GPT-4.1" is "openai:gpt-4.1"."""
     text = name.strip() if isinstance(name, str) else ""
-    if not text or len(text) > MAX_NAME_LENGTH or not text.isprintable() or text[-1] in ":/":
-        raise PriceError(f'{str(name)[:60]!r} is not a model\'s name, such as "openai:gpt-4.1"')
+    if not 0 < len(text) <= MAX_ENTRY_NAME_LENGTH or not text.isprintable() or text[-1] in ":/":
+        raise InvalidInputError(f'{quoted(name)} is not a model\'s name, such as "openai:gpt-4.1"')
     if "*" in text and not re.fullmatch(r"[\w-]+[:/]\*", text):
-        raise PriceError(f'{text[:60]!r}: * stands only for all of a provider, as in "ollama:*"')
+        raise InvalidInputError('* stands only for all of a provider, as in "ollama:*"')
     return full_name(*identify(None, text.lower().replace("/*", ":*")))
 
 
 def read_prices(data: bytes) -> dict[str, Any]:
-    """The entries of a prices file, by name. Raises PriceError with every fault in it."""
+    """The entries of a prices file, by name. Raises FaultsError, with every fault."""
     if len(data) > MAX_FILE_BYTES:
-        raise PriceError(f"the file is larger than {MAX_FILE_BYTES >> 20} MiB")
-    try:
-        document = tomllib.loads(data.decode("utf-8-sig"), parse_float=Decimal)
-    except UnicodeDecodeError:
-        raise PriceError("the file is not UTF-8 text; save it as UTF-8") from None
-    except (ArithmeticError, RecursionError, ValueError) as error:
-        hint = 'names and amounts with a sign go in quotes: [prices."openai:gpt-4.1"], "$2.50"'
-        raise PriceError(f"the file is not valid TOML: {error}; {hint}") from None
+        message = f"the file is larger than {MAX_FILE_BYTES >> 20} MiB"
+        raise FaultsError([Fault("file.too_large", "", message)])
+    faults, document = Faults(), read_toml(data)
     if not document:  # Applying what a failed export left behind would delete every price.
-        raise PriceError("the file is empty; to have no prices of your own, write [prices] alone")
-    example = 'prices go under [prices."provider:model"]'
-    faults = [f"{key[:60]}: unknown table; {example}" for key in document if key != "prices"]
-    tables = document.get("prices", {})
+        message = "the file is empty; to have no prices of your own, write [prices] alone"
+        faults.add("file.empty", (), message)
+    tables = document.pop("prices", {})
+    for key in document:
+        faults.add("field.unknown", (key,), f"unknown table; {_EXAMPLE}")
     if not isinstance(tables, dict):
-        raise PriceError(*faults, f"prices: not a table; {example}")
+        faults.add("value.invalid", ("prices",), f"not a table; {_EXAMPLE}")
+        faults.raise_any()
     entries: dict[str, Any] = {}
     for given, table in tables.items():
-        place = f"prices.{json.dumps(given[:100], ensure_ascii=False)}"
-        try:
-            name = entry_name(given)
-            if name in entries:
-                raise PriceError(f"another entry is also for {name}")
+        with faults.at("prices", given):
+            if (name := entry_name(given)) in entries:
+                raise InvalidInputError(f"another entry is also for {name}")
             entries[name] = read_entry(name, table)
-        except PriceError as error:
-            faults.extend(f"{place}: {fault}" for fault in error.faults)
-    faults.extend(_alias_loops(entries))
-    if len(faults) > MAX_FAULTS_SHOWN:
-        faults[MAX_FAULTS_SHOWN:] = [f"and {len(faults) - MAX_FAULTS_SHOWN} more faults"]
-    if faults:
-        raise PriceError(*faults)
+    for name in _alias_loops(entries):
+        faults.add("alias.loop", ("prices", name, "alias"), "leads back to itself")
+    faults.raise_any()
     return entries
 
 
@@ -73,19 +66,17 @@ def read_entry(name: str, given: Any) -> dict[str, Any]:
         given = given["versions"]
     tables = given if isinstance(given, list) else [given]
     if not 0 < len(tables) <= MAX_VERSIONS:
-        raise PriceError(f"must have between 1 and {MAX_VERSIONS} versions")
-    faults: list[str] = []
+        raise InvalidInputError(f"must have between 1 and {MAX_VERSIONS} versions")
+    faults = Faults()
     versions: dict[str, dict[str, Any]] = {}
     for number, table in enumerate(tables, 1):
-        try:
+        path = (str(number),) if len(tables) > 1 else ()
+        with faults.at(*path):
             version = _read_version(entry_name(name), table)
             if versions.setdefault(version.get("effective_from", ""), version) is not version:
-                raise PriceError("effective_from: another version starts at the same time")
-        except PriceError as error:
-            place = f"version {number}: " if len(tables) > 1 else ""
-            faults.extend(place + fault for fault in error.faults)
-    if faults:
-        raise PriceError(*faults)
+                message = "another version starts at the same time"
+                faults.add("field.repeated", (*path, "effective_from"), message)
+    faults.raise_any()
     return {"versions": [versions[start] for start in sorted(versions)]}
 
 
@@ -103,78 +94,69 @@ def set_price(
     if None not in starts and name in prices:
         kept = [old for old in prices[name]["versions"] if old.get("effective_from") not in starts]
         entry = read_entry(name, kept + entry["versions"])
-    if faults := _alias_loops({**prices, name: entry}):
-        raise PriceError(*faults)
+    if _alias_loops({**prices, name: entry}):
+        raise FaultsError([Fault("alias.loop", "alias", "leads back to itself")])
     return name, entry
-
-
-def with_service_tier(standard: Price, tier: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """A version for `set_price`: the price now in force, with `given` as one tier's rates."""
-    rates = {key: value for key, value in given.items() if value is not None}
-    version = standard.arguments() | {"effective_from": rates.pop("effective_from", None)}
-    version["service_tiers"] = version.get("service_tiers", {}) | {tier_name(tier) or tier: rates}
-    return version
 
 
 def _read_version(name: str, table: Any) -> dict[str, Any]:
     if not isinstance(table, Mapping):
-        raise PriceError("must be a table of rates, such as input_per_1m = 2")
+        raise InvalidInputError("must be a table of rates, such as input_per_1m = 2")
     given = {key: value for key, value in table.items() if value is not None}
     start, alias = given.pop("effective_from", None), given.pop("alias", None)
-    faults: list[str] = []
-    version: dict[str, Any] = {}
-    try:
-        version |= {} if start is None else {"effective_from": _instant(start).isoformat()}
-    except (ValueError, OverflowError):
-        faults.append(f"effective_from: {str(start)[:40]!r} is not a date like 2027-03-01")
-    try:
-        version |= _read_price(given) if alias is None else _read_alias(name, alias, given)
-    except PriceError as error:
-        faults.extend(error.faults)
-    if faults:
-        raise PriceError(*faults)
+    faults, version = Faults(), {}
+    if start is not None:
+        with faults.at("effective_from"):
+            version["effective_from"] = _instant(start).isoformat()
+    if alias is None:
+        with faults.at():
+            version |= _read_price(given)
+    else:
+        with faults.at("alias"):
+            version["alias"] = _read_alias(name, alias, given)
+    faults.raise_any()
     return version
 
 
 def _read_price(given: dict[str, Any]) -> dict[str, Any]:
     if any(isinstance(value, Mapping) for key, value in given.items() if key[:1].isdigit()):
-        raise PriceError('a name with a dot goes in quotes: [prices."gpt-4.1"]')
+        raise InvalidInputError('a name with a dot goes in quotes: [prices."gpt-4.1"]')
     price = Price(**given)
     if not price.rates:
-        raise PriceError("has no rates; give input_per_1m and output_per_1m (0 if free), or alias")
+        message = "has no rates; give input_per_1m and output_per_1m (0 if free), or alias"
+        raise FaultsError([Fault("rate.missing", "", message)])
     return price.arguments()
 
 
-def _read_alias(name: str, alias: Any, others: dict[str, Any]) -> dict[str, Any]:
+def _read_alias(name: str, alias: Any, others: dict[str, Any]) -> str:
     if others:
-        raise PriceError("alias: takes its rates from the other model, so it cannot have its own")
+        raise InvalidInputError("takes its rates from the other model, so it cannot have its own")
     target = entry_name(alias)
     if target == name or target.endswith("*"):
-        raise PriceError(f"alias: must name another model, not {target}")
-    return {"alias": target}
+        raise InvalidInputError(f"must name another model, not {target}")
+    return target
 
 
 def _instant(value: Any) -> datetime:
     """A date is its first instant in UTC, and a time without a zone is in UTC."""
-    if not isinstance(value, date):
-        value = datetime.fromisoformat(str(value).strip())
-    moment = value if isinstance(value, datetime) else datetime.combine(value, time())
-    moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-    if moment.year < 1970:
-        raise ValueError(value)
-    return moment
+    try:
+        day = value if isinstance(value, date) else datetime.fromisoformat(str(value).strip())
+    except ValueError:
+        raise InvalidInputError(f"{quoted(value)} is not a date like 2027-03-01") from None
+    moment = day if isinstance(day, datetime) else datetime.combine(day, time())
+    return in_utc(moment.replace(tzinfo=moment.tzinfo or UTC), quoted(value))
 
 
 def _alias_loops(entries: Mapping[str, Any]) -> list[str]:
-    """Loops among the latest versions. A look-up stops at any that earlier ones form."""
+    """A name on each loop among the latest versions. A look-up stops at any of earlier ones."""
     targets = {name: entry["versions"][-1].get("alias") for name, entry in entries.items()}
-    faults = []
+    looping = []
     while targets:
-        path: dict[str, None] = {}
+        path = set()
         name = next(reversed(targets))
         while name in targets:
-            path[name] = None
+            path.add(name)
             name = targets.pop(name)
         if name in path:
-            faults.append(f"prices.{json.dumps(name)}: alias: leads back to itself")
-    return faults
+            looping.append(name)
+    return looping

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from costbook.core.catalogue import Catalogue, CatalogueEntry, load_catalogue
 from costbook.core.model_names import full_name, identify, undated
 from costbook.core.price import RATES, Price
-from costbook.core.price_file import MAX_NAME_LENGTH
+from costbook.core.price_file import MAX_ENTRY_NAME_LENGTH
 
 BEGINNING = datetime.min.replace(tzinfo=UTC)
 END = datetime.max.replace(tzinfo=UTC)
@@ -153,7 +153,7 @@ class PriceLookup:
     def _spellings(self, key: Name) -> Iterator[Name]:
         """The operator's entries that may be meant for a name, the likeliest first."""
         provider, model = key
-        if len(model) > MAX_NAME_LENGTH:
+        if len(model) > MAX_ENTRY_NAME_LENGTH:
             return
         yield key
         if provider:
@@ -202,7 +202,7 @@ class PriceLookup:
 
     def _find_listed(self, key: Name) -> tuple[CatalogueEntry, bool] | None:
         provider, model = key
-        if provider is None or len(model) > MAX_NAME_LENGTH:
+        if provider is None or len(model) > MAX_ENTRY_NAME_LENGTH:
             return None
         return self.catalogue.find(provider, model)
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from costbook.core.attributes import Attributes, Count, Name, Text
-from costbook.core.budgets import LIMITS, Limits
+from costbook.core.budgets import LIMITS, MAX_LIMIT, Limits
 from costbook.core.errors import InvalidInputError
 from costbook.core.money import MAX_CALL_USD, usd
 
@@ -32,8 +32,8 @@ class Check(Attributes, tag_field="op", tag="check"):
         if not self.execution:
             raise InvalidInputError("start: needs an `execution`")
         for name in LIMITS[1:]:
-            if not 0 <= (getattr(self.start, name) or 0) <= 10**15:
-                raise InvalidInputError(f"{name}: must be between 0 and {10**15:,}")
+            if not 0 <= (getattr(self.start, name) or 0) <= MAX_LIMIT:
+                raise InvalidInputError(f"{name}: must be between 0 and {MAX_LIMIT:,}")
         if self.start.max_usd is not None:
             amount = usd(self.start.max_usd, "max_usd")
             self.start = msgspec.structs.replace(self.start, max_usd=amount)

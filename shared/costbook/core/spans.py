@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 
 from costbook.core.cells import Style
 from costbook.core.errors import InvalidInputError
-from costbook.core.faults import quoted
+from costbook.core.text import quoted
 
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 

@@ -18,12 +18,10 @@ import msgspec
 from costbook.core.attributes import TAG_PREFIX
 from costbook.core.cells import Style
 from costbook.core.errors import InvalidInputError
-from costbook.core.faults import quoted
+from costbook.core.text import is_storable, quoted
 
 MAX_LINE_CHARACTERS = 2**20
 _MAX_TITLE_LINES = 30
-_NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
-
 _decode_json = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
@@ -147,7 +145,7 @@ def _lines(file: IO[bytes], encoding: str) -> Iterator[str]:
     number = 0
     try:
         while line := text.readline(MAX_LINE_CHARACTERS + 1):
-            if "\x00" in line or (not line.isascii() and _NOT_TEXT.search(line)):
+            if not is_storable(line):
                 raise UnicodeError
             number += 1
             if len(line) > MAX_LINE_CHARACTERS:

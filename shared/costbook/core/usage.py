@@ -6,12 +6,16 @@ from typing import Any
 import msgspec
 
 from costbook.core.errors import InvalidInputError
-from costbook.core.kinds import COUNTS, MODALITIES, Metered, combine, divide, divide_counts
+from costbook.core.kinds import (
+    COUNTS,
+    MODALITIES,
+    combine,
+    divide_counts,
+    inconsistency,
+)
 from costbook.core.model_names import provider_name
 from costbook.core.responses import formats
 from costbook.core.responses.reading import Reading
-
-__all__ = ["COUNTS", "Metered", "StreamUsage", "Usage", "UsageError", "inconsistency"]
 
 BYTES_PER_TOKEN = 4
 
@@ -74,11 +78,6 @@ class StreamUsage:
     def usage(self) -> Usage:
         """The usage so far. Raises UsageError until the final counts have come."""
         return _conclude(self._reading)
-
-
-def inconsistency(usage: Metered) -> str | None:
-    """Why these counts cannot all be true, or None if they can."""
-    return divide(usage)[1]
 
 
 def _conclude(reading: Reading) -> Usage:

@@ -5,16 +5,16 @@ from decimal import Decimal
 
 import msgspec
 
-from costbook.core import budget_values as values
+from costbook.core import values
 from costbook.core.answers import Approval, BudgetState, Decision
 from costbook.core.approvals import resolve
 from costbook.core.budgets import PER_EXECUTION
 from costbook.core.errors import CostbookError, InvalidInputError, NotFoundError
-from costbook.core.faults import quoted
 from costbook.core.money import ZERO, Amount
 from costbook.core.periods import minute_of
 from costbook.core.requests import Approve
 from costbook.core.routing import Place, budget_place, stored_place
+from costbook.core.text import quoted
 from costbook.core.worksheet import Worksheet
 from costbook.store import grants, sheets
 from costbook.store.config import Change, ConfigCache, changing

@@ -3,21 +3,23 @@
 from collections.abc import Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from psycopg.types.json import Jsonb
 
-from costbook.core import budget_values as values
+from costbook.core import values
 from costbook.core.answers import BudgetState
 from costbook.core.budget_edits import budget_named
 from costbook.core.budget_fields import key_reader
 from costbook.core.budgets import PER_EXECUTION, PER_TENANT, RUN_LIMIT, Budget
 from costbook.core.counters import Amounts, Counter, Quantity
 from costbook.core.errors import InvalidInputError, NotFoundError
-from costbook.core.faults import quoted
+from costbook.core.faults import field
 from costbook.core.money import Amount
-from costbook.core.periods import minute_of
+from costbook.core.periods import check_year, minute_of
 from costbook.core.routing import Place, budget_place, own_place
+from costbook.core.text import quoted
 from costbook.core.worksheet import Worksheet
 from costbook.store import sheets, tenants
 from costbook.store.config import Change, ConfigCache, changing
@@ -25,10 +27,8 @@ from costbook.store.database import Database
 
 
 def read_amount(measure: str, given: Amount) -> Quantity:
-    try:
+    with field(measure):
         amount = values.usd(given) if measure == "usd" else values.count(given)
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{measure}: {error}") from None
     if not amount:
         raise InvalidInputError(f"{measure}: give an amount above 0")
     return amount
@@ -52,7 +52,9 @@ async def grant(
     `tenant` is found if only one has the key. `execution` is the one that a caller is within.
     Gives the counter's limits as they then stand.
     """
-    given = {name: read_amount(name, each) for name, each in amounts.items() if each is not None}
+    given: dict[str, Any] = {
+        name: read_amount(name, each) for name, each in amounts.items() if each is not None
+    }
     if not given or not given.keys() <= set(Amounts._fields):
         raise InvalidInputError("give an amount of usd, tokens or calls")
     cache = cache or ConfigCache()
@@ -78,7 +80,7 @@ async def grant(
         if unlimited := sorted(given.keys() - limited):
             measure = unlimited[0]
             raise InvalidInputError(f"{measure}: {budget} has no max_{measure} for {quoted(key)}")
-        more = Amounts(**given)  # type: ignore[arg-type]
+        more = Amounts(**given)
         await add(change, sheet, place, budget, more, values.reason(reason))
     return sheet.states(place)
 
@@ -94,8 +96,8 @@ async def _load(
 ) -> Place:
     if on and budget.period in ("none", "minute", "hour"):
         raise InvalidInputError("on: names a period of a day or longer, and this budget has none")
-    if on and not 1970 <= on.year < 9999:
-        raise InvalidInputError(f"on: the year {on.year} is not between 1970 and 9998")
+    if on:
+        check_year(on, "on")
     at = datetime.combine(on, time(12), ZoneInfo(budget.timezone)) if on else change.now
     route: tuple[Place, ...] = ()
     if budget.scope in PER_EXECUTION:

@@ -9,7 +9,7 @@ from costbook.core.counters import Hold
 from costbook.core.decide import lapse, release
 from costbook.core.errors import NotFoundError
 from costbook.core.events import Identity
-from costbook.core.faults import quoted
+from costbook.core.text import quoted
 from costbook.core.worksheet import Worksheet
 from costbook.store import approvals, sheets, tenants
 from costbook.store.config import Change, ConfigCache, changing

@@ -7,14 +7,14 @@ from typing import Any
 import msgspec
 
 from costbook.core import price_file
-from costbook.core.budget_plan import FilePlan, Plan
+from costbook.core.budget_plan import FILE, FilePlan, Plan
 from costbook.core.catalogue import read_catalogue
 from costbook.core.config import Config, Setting
-from costbook.core.errors import NotFoundError
-from costbook.core.faults import quoted
+from costbook.core.errors import InvalidInputError, NotFoundError
 from costbook.core.model_names import tier_name
-from costbook.core.price import PriceError
-from costbook.core.price_book import Match, PriceBook, set_price_command
+from costbook.core.price_book import PriceBook, set_price_command
+from costbook.core.price_lookup import Match
+from costbook.core.text import quoted
 from costbook.store.config import ConfigCache, changing
 from costbook.store.database import Database
 from costbook.store.plans import Applied, carry_out, sources
@@ -118,7 +118,7 @@ def _with_tier(
     match = config.prices.find(None, name, datetime.fromisoformat(start) if start else now)
     if match is None or not match.exact:
         command = set_price_command(None, name)
-        raise PriceError(f"{name} needs its standard rates first: {command}")
+        raise InvalidInputError(f"{name} needs its standard rates first: {command}")
     if start is None and "effective_from" in _latest(config, name):
         start = now.isoformat()  # without a start, this would replace the other versions
     whole = match.price.arguments()
@@ -165,7 +165,7 @@ async def apply(
         plan.prune("price", wanted)
         return plan
 
-    return await carry_out(db, planner, actor, "file", cache, dry_run=dry_run)
+    return await carry_out(db, planner, actor, FILE, cache, dry_run=dry_run)
 
 
 async def replace_catalogue(

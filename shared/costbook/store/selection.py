@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from psycopg import sql
 
-from costbook.core import budget_values
-from costbook.core.attributes import TAG_PREFIX
+from costbook.core import values
+from costbook.core.attributes import MAX_TAG_VALUE_LENGTH, TAG_PREFIX
 
 _BOOKING = ("kind", "cost_source")
 
@@ -33,7 +33,7 @@ class Selection(NamedTuple):
             terms.append(sql.SQL("booked_month = {}").format(self.month.replace(day=1)))
         for name, value in self.where.items():
             if value:
-                wanted = budget_values.name(value, longest=1024)
+                wanted = values.name(value, MAX_TAG_VALUE_LENGTH)
                 terms.append(sql.SQL("{} = {}").format(value_of(name), wanted))
             else:
                 terms.append(sql.SQL("coalesce({}, '') = ''").format(value_of(name)))
@@ -42,7 +42,7 @@ class Selection(NamedTuple):
 
 def attribute(name: str) -> str:
     """Its one spelling. Raises InvalidInputError if there is no such thing."""
-    return name if name in _BOOKING else budget_values.attribute(name)
+    return name if name in _BOOKING else values.attribute(name)
 
 
 def column_of(name: str) -> str:

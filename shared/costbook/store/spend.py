@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from psycopg import sql
 
-from costbook.core import budget_values
+from costbook.core import values
 from costbook.core.errors import InvalidInputError
 from costbook.core.money import ZERO
 from costbook.core.periods import period_at
@@ -82,7 +82,7 @@ async def spend(
     selection = Selection(since, until, month, where)
     async with summaries.snapshot(db):
         state = await summaries.folded(db)
-        timezone = budget_values.timezone(timezone) if timezone else state.timezone
+        timezone = values.timezone(timezone) if timezone else state.timezone
         await summaries.use_timezone(db, timezone)
         usable = _usable(by, selection, timezone, state)
         parts = [_sums(by, *tile, state) for tile in _tiles(selection, usable, state.timezone)]

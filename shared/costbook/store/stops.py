@@ -4,10 +4,10 @@ from typing import Literal
 
 import msgspec
 
-from costbook.core import budget_values as values
+from costbook.core import values
 from costbook.core.config import Setting, Stop
 from costbook.core.errors import NotFoundError
-from costbook.core.faults import quoted
+from costbook.core.text import quoted
 from costbook.store import tenants
 from costbook.store.config import ConfigCache, changing
 from costbook.store.database import Database

@@ -3,7 +3,7 @@
 from psycopg import sql
 
 from costbook.core.errors import InvalidInputError, NotFoundError
-from costbook.core.faults import quoted
+from costbook.core.text import quoted
 from costbook.store.database import Database
 
 _MOST_NAMED = 5

@@ -4,14 +4,15 @@ import secrets
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
-from typing import Literal, get_args
+from typing import Literal
 
 import msgspec
 from psycopg.errors import UniqueViolation
 
-from costbook.core import budget_values as values
+from costbook.core import values
 from costbook.core.errors import InvalidInputError, NotFoundError
-from costbook.core.faults import quoted
+from costbook.core.faults import field
+from costbook.core.text import quoted
 from costbook.store import tenants
 from costbook.store.database import Database, Transaction
 from costbook.wire.codec import encode
@@ -64,18 +65,16 @@ async def find_live(db: Database, digests: Sequence[bytes]) -> dict[bytes, Token
 async def create(
     db: Database,
     name: str,
-    role: str,
+    role: NamedRole,
     *,
     actor: str,
     tenant: str | None = None,
     expires_at: datetime | None = None,
 ) -> Issued:
-    if not (name.isprintable() and name == name.strip() and 0 < len(name) <= 100):
-        raise InvalidInputError("name: has 1 to 100 printable characters, unpadded")
-    if role not in get_args(NamedRole):
-        raise InvalidInputError(f"role: {quoted(role)} is not admin, worker or viewer")
+    with field("name"):
+        values.label(name)
     tenant = None if tenant is None else values.name(tenant)
-    token = Token(name, role, datetime.now(UTC), actor, tenant, None, expires_at)  # type: ignore[arg-type]
+    token = Token(name, role, datetime.now(UTC), actor, tenant, None, expires_at)
     try:
         async with Transaction(db) as transaction:
             await _audit(transaction, actor, "create token", token)

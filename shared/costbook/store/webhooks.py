@@ -7,10 +7,11 @@ from typing import Any
 import httpx
 import msgspec
 
-from costbook.core import budget_values as values
+from costbook.core import values
 from costbook.core.budget_fields import Readers, read_fields
 from costbook.core.errors import InvalidInputError, NotFoundError
-from costbook.core.faults import Faults, quoted
+from costbook.core.faults import Faults
+from costbook.core.text import quoted
 from costbook.store.config import ConfigCache, changing
 from costbook.store.database import Database
 from costbook.wire.webhooks import FORMS, KINDS, new_secret, signing_key

@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from costbook.core.attributes import Attributes
+from costbook.core.attributes import MAX_NAME_LENGTH, Attributes
 from costbook.core.errors import InvalidInputError
 from costbook.core.events import Event, Rejected
 from costbook.core.money import plain
+from costbook.core.text import is_storable, storable
 
 # Well under NATS's 1 MiB, which counts headers and closes the connection when passed.
 MAX_MESSAGE_BYTES = 900_000
@@ -24,8 +25,7 @@ encode_exact = msgspec.json.Encoder().encode
 _decode_one = msgspec.json.Decoder(Event).decode
 _decode_many = msgspec.json.Decoder(list[Event]).decode
 _lenient = json.JSONDecoder(parse_float=Decimal, parse_constant=Decimal, strict=False)
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
-_SPACE = re.compile(r"[ \t\r\n]*")
+_NOT_SPACE = re.compile(r"[^ \t\r\n]")
 # Mending these could make two different things one.
 _IDENTIFYING = ("id", "tenant", "app", "parent")
 
@@ -35,13 +35,9 @@ A = TypeVar("A", bound=Attributes)
 def mended(fields: dict[str, Any]) -> dict[str, Any]:
     """Replace what Postgres cannot store with U+FFFD."""
     for name in _IDENTIFYING:
-        if isinstance(value := fields.get(name), str) and _UNSTORABLE.search(value):
+        if isinstance(value := fields.get(name), str) and not is_storable(value):
             raise InvalidInputError(f"{name}: contains a NUL or is not valid Unicode")
     return {storable(name): _mend(value) for name, value in fields.items()}
-
-
-def storable(text: str) -> str:
-    return _UNSTORABLE.sub("\ufffd", text)
 
 
 def _mend(value: Any) -> Any:
@@ -115,7 +111,7 @@ def _read_alone(value: Any, source: bytes) -> Event | Rejected:
         return build(Event, value)[0]
     except (ValueError, RecursionError) as error:
         tenant, id = (
-            storable(name[:256]) if isinstance(name, str) else None
+            storable(name[:MAX_NAME_LENGTH]) if isinstance(name, str) else None
             for name in (value.get("tenant", "default"), value.get("id"))
         )
         return Rejected(explain(error), source, tenant, id)
@@ -125,7 +121,8 @@ def _values(text: str) -> Iterator[tuple[Any, str]]:
     """Each top-level value with its own text; where the JSON breaks, the error and the rest."""
 
     def skip(position: int) -> int:
-        return _SPACE.match(text, position).end()  # type: ignore[union-attr]
+        found = _NOT_SPACE.search(text, position)
+        return found.start() if found else len(text)
 
     start = skip(0)
     array = text.startswith("[", start)

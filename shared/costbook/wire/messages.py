@@ -7,10 +7,10 @@ import msgspec
 from msgspec import Meta
 
 from costbook.core.answers import Decision
-from costbook.core.attributes import has_nul
 from costbook.core.errors import InvalidInputError
 from costbook.core.events import Instant
 from costbook.core.requests import Request
+from costbook.core.text import has_nul
 from costbook.wire.codec import explain
 
 MAX_REQUESTS_PER_MESSAGE = 250

@@ -13,7 +13,6 @@ from costbook.cli.listing import (
     Limit,
     Overwrite,
     Tenant,
-    counted,
     print_json,
     print_rows,
     say,
@@ -21,6 +20,7 @@ from costbook.cli.listing import (
 )
 from costbook.cli.session import actor, read_file, with_database
 from costbook.core.errors import InvalidInputError
+from costbook.core.text import counted
 
 if TYPE_CHECKING:
     from costbook.store.budgets import Editor

@@ -7,9 +7,10 @@ from urllib.parse import quote
 import typer
 
 from costbook.cli.finance import books_timezone, print_figures, progress_bar
-from costbook.cli.listing import AsJson, counted, print_json, say, when
+from costbook.cli.listing import AsJson, print_json, say, when
 from costbook.cli.session import actor, with_database
 from costbook.core.money import dollars
+from costbook.core.text import counted
 
 app = typer.Typer()
 group = typer.Typer(no_args_is_help=True, help="Closed months, the time zone, finance's login.")

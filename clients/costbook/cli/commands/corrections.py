@@ -18,10 +18,11 @@ from costbook.cli.finance import (
     progress_bar,
     selected,
 )
-from costbook.cli.listing import AsJson, DryRun, Tenant, counted, print_json, say
+from costbook.cli.listing import AsJson, DryRun, Tenant, print_json, say
 from costbook.cli.session import actor, with_database
 from costbook.core.errors import InvalidInputError
 from costbook.core.money import ZERO, dollars
+from costbook.core.text import counted
 
 if TYPE_CHECKING:
     from costbook.core.events import Entry
@@ -170,7 +171,7 @@ def reprice(
 
 
 def _amount(text: str) -> Decimal:
-    from costbook.core.budget_values import usd
+    from costbook.core.values import usd
 
     return usd(text)
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from costbook.cli.finance import Month, Since, Until, Where, progress_bar, selected, writing
-from costbook.cli.listing import Tenant, counted
+from costbook.cli.listing import Tenant
 from costbook.cli.session import read_file, with_database
 from costbook.core.errors import InvalidInputError
+from costbook.core.text import counted
 
 if TYPE_CHECKING:
     from costbook.store.database import Database

@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from costbook.cli.listing import AsJson, Limit, Tenant, counted, print_json, print_rows, say, when
+from costbook.cli.listing import AsJson, Limit, Tenant, print_json, print_rows, say, when
 from costbook.cli.session import actor, with_database
 from costbook.core.errors import InvalidInputError
 from costbook.core.money import ZERO, dollars
+from costbook.core.text import counted
 
 app = typer.Typer()
 group = typer.Typer(no_args_is_help=True, help="Unsettled holds: calls that never reported.")

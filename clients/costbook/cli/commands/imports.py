@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from costbook.cli.finance import DateOrder, DecimalMark, Encoding, progress_bar, reading, style_of
-from costbook.cli.listing import counted
 from costbook.cli.session import actor, shown, with_database
 from costbook.core.money import dollars
+from costbook.core.text import counted
 
 app = typer.Typer()
 

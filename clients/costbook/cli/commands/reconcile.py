@@ -36,11 +36,11 @@ def reconcile(
     as_json: AsJson = False,
 ) -> None:
     """Compare a provider's daily cost by model with the ledger. Exits with 1 if they differ."""
-    from costbook.core import budget_values
+    from costbook.core import values
     from costbook.core.invoice_file import read_invoice
     from costbook.store.finance.reconcile import reconcile
 
-    zone, allowed = budget_values.timezone(timezone), budget_values.usd(tolerance)
+    zone, allowed = values.timezone(timezone), values.usd(tolerance)
     style = style_of(zone, date_order, decimal_mark, encoding)
     with reading(file) as source:
         invoice = read_invoice(source, style, zone, provider)

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from costbook.cli.finance import Month, Since, Until, Where, print_figures, selected
-from costbook.cli.listing import AsJson, Tenant, counted, print_json
+from costbook.cli.listing import AsJson, Tenant, print_json
 from costbook.cli.session import with_database
 from costbook.core.money import dollars, plain
+from costbook.core.text import counted
 
 if TYPE_CHECKING:
     from costbook.store.database import Database
@@ -43,7 +44,7 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Show spend, net of corrections. Without a range, all of it."""
-    from costbook.core.budget_values import words
+    from costbook.core.values import words
     from costbook.store.finance import report as reports
 
     async def work(db: "Database") -> "Report":

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from costbook.cli.listing import counted
+from costbook.core.text import counted
 
 app = typer.Typer()
 spool = typer.Typer(help="Records left on this host by workers that ended.", no_args_is_help=True)

@@ -1,7 +1,7 @@
 """Tokens for the HTTP API and the dashboard."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -16,7 +16,9 @@ app.add_typer(group, name="tokens", rich_help_panel="Operate")
 @group.command()
 def create(
     name: Annotated[str, typer.Argument(help="The audit log shows it beside each change.")],
-    role: Annotated[str, typer.Option(help="admin, worker or viewer.")],
+    role: Annotated[
+        Literal["admin", "worker", "viewer"], typer.Option(help="Changes, records, or reads.")
+    ],
     tenant: Annotated[
         str | None, typer.Option(metavar="NAME", help="Bind it to this tenant.")
     ] = None,

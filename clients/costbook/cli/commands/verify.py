@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from costbook.cli.listing import counted, say
+from costbook.cli.listing import say
 from costbook.cli.session import actor, with_database
+from costbook.core.text import counted
 
 if TYPE_CHECKING:
     from costbook.store.finance.proof import Proof

@@ -18,9 +18,10 @@ from starlette.responses import Response
 from costbook.api.access import Allow
 from costbook.api.backend import Backend, Caller
 from costbook.api.problems import RefusedError, response_to
-from costbook.core import budget_values as values
-from costbook.core.attributes import MAX_NAME_LENGTH, has_nul
+from costbook.core import values
+from costbook.core.attributes import MAX_NAME_LENGTH, MAX_TAG_VALUE_LENGTH
 from costbook.core.errors import InvalidInputError
+from costbook.core.text import has_nul
 from costbook.store.tokens import digest_of
 from costbook.wire.codec import MAX_MESSAGE_BYTES, encode, explain
 
@@ -31,7 +32,6 @@ Tenant = Annotated[
 ]
 
 _BODY_SECONDS = 30
-_LONGEST_PATH_PARAMETER = 1024
 
 
 class Endpoint:
@@ -134,7 +134,7 @@ def _path_names(request: Request, given: dict[str, Any]) -> dict[str, str]:
     if b"%00" in request.scope["query_string"]:
         raise InvalidInputError("the query may not contain a NUL")
     return {
-        name: values.name(unquote(text), _LONGEST_PATH_PARAMETER)
+        name: values.name(unquote(text), MAX_TAG_VALUE_LENGTH)
         for name, text in request.path_params.items()
         if isinstance(given[name], str)
     }

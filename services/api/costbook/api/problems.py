@@ -15,9 +15,9 @@ from starlette.responses import Response
 
 from costbook.core.errors import CostbookError, InvalidInputError, NotFoundError, UnavailableError
 from costbook.core.faults import Fault, FaultsError
-from costbook.core.price import PriceError
+from costbook.core.text import storable
 from costbook.service.runtime import log_failure
-from costbook.wire.codec import encode, storable
+from costbook.wire.codec import encode
 
 MEDIA_TYPE = "application/problem+json"
 _PLACED = re.compile(r"([\w.\[\]-]+): (.+)", re.DOTALL)
@@ -77,9 +77,8 @@ def response_to(error: Exception) -> Response:
 def _faults(error: InvalidInputError) -> list[Fault]:
     if isinstance(error, FaultsError):
         return error.faults
-    texts = error.faults if isinstance(error, PriceError) else [str(error)]
-    placed = filter(None, map(_PLACED.fullmatch, texts))
-    return [Fault(error.code, found[1], storable(found[2])) for found in placed]
+    placed = _PLACED.fullmatch(str(error))
+    return [Fault(error.code, placed[1], storable(placed[2]))] if placed else []
 
 
 def _response(

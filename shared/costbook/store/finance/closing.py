@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from costbook.core import budget_values
+from costbook.core import values
 from costbook.core.config import Books, Setting
 from costbook.core.errors import CostbookError, InvalidInputError
 from costbook.core.periods import period_at
@@ -134,7 +134,7 @@ async def differences(db: Database, closed: Sequence[Closed]) -> list[str]:
 
 async def set_timezone(db: Database, timezone: str, *, actor: str) -> str:
     """Refused if it would put an entry in another month than the one that it is booked in."""
-    timezone = budget_values.timezone(timezone)
+    timezone = values.timezone(timezone)
     async with config.changing(db, actor, hold_traffic=False) as change:
         books = change.config.books
         if books.timezone == timezone:

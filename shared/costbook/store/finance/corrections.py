@@ -8,7 +8,7 @@ from uuid import uuid4
 import msgspec
 from psycopg import sql
 
-from costbook.core import budget_values
+from costbook.core import values
 from costbook.core.attributes import TAG_PREFIX
 from costbook.core.corrections import OWNERS, correction, negated
 from costbook.core.decide import normalise
@@ -108,7 +108,7 @@ async def post(change: Change, entries: Sequence[Entry]) -> None:
 def stated(reason: str) -> str:
     if not reason.strip():
         raise InvalidInputError("reason: is required")
-    return budget_values.reason(reason.strip())
+    return values.reason(reason.strip())
 
 
 async def _correct(
@@ -120,7 +120,7 @@ async def _correct(
     reason: str,
     actor: str,
 ) -> list[Entry]:
-    reason, id = stated(reason), budget_values.name(id)
+    reason, id = stated(reason), values.name(id)
     tenant = await _tenant_of(db, id, tenant)
     its_entries = sql.SQL(
         "((kind, tenant, id) = ('usage', {0}, {1}) or (corrects_tenant, corrects) = ({0}, {1}))"
@@ -173,7 +173,7 @@ def _attributes(
 ) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name, value in given.items():
-        name = budget_values.attribute(name)
+        name = values.attribute(name)
         if name.startswith(TAG_PREFIX):
             tags = {**(tags or {}), name.removeprefix(TAG_PREFIX): value}
             fields["tags"] = {tag: text for tag, text in tags.items() if text} or None

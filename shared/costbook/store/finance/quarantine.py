@@ -7,14 +7,15 @@ from typing import Any, Literal
 
 import msgspec
 
-from costbook.core import budget_values
+from costbook.core import values
 from costbook.core.answers import Receipt
 from costbook.core.errors import InvalidInputError, NotFoundError
 from costbook.core.events import Event, Rejected
+from costbook.core.text import storable
 from costbook.store import log
 from costbook.store.config import ConfigCache
 from costbook.store.database import Database, Transaction
-from costbook.wire.codec import encode, read_events, storable
+from costbook.wire.codec import encode, read_events
 
 Status = Literal["open", "retried", "dismissed"]
 
@@ -104,9 +105,7 @@ async def dismiss(
     db: Database, id: int, *, actor: str, reason: str = "", tenant: str | None = None
 ) -> None:
     """It stays on record, and is never booked."""
-    if not await _settle(
-        db, id, tenant, "dismissed", actor, {"reason": budget_values.reason(reason)}
-    ):
+    if not await _settle(db, id, tenant, "dismissed", actor, {"reason": values.reason(reason)}):
         _, status, _ = await _find(db, id, tenant)
         raise InvalidInputError(f"quarantined item {id} is already {status}")
 

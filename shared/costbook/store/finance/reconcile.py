@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from costbook.core.invoice_file import Line, line_for
+from costbook.core.invoice_file import InvoiceLine, line_for
 from costbook.core.money import ZERO
 from costbook.store.database import Database
 from costbook.store.spend import spend
@@ -26,7 +26,7 @@ class Compared(msgspec.Struct):
 
 async def reconcile(
     db: Database,
-    invoice: Mapping[Line, Decimal],
+    invoice: Mapping[InvoiceLine, Decimal],
     *,
     timezone: str = "UTC",
     where: Mapping[str, str] = {},

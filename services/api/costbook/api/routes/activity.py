@@ -15,7 +15,7 @@ from costbook.core.answers import Line
 from costbook.core.attributes import Name
 from costbook.core.errors import NotFoundError
 from costbook.core.events import Instant
-from costbook.core.faults import quoted
+from costbook.core.text import quoted
 from costbook.store import activity, executions, spend, tenants
 from costbook.store.activity import Subject, Summary
 from costbook.store.executions import ExecutionCost

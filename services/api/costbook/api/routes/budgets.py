@@ -15,7 +15,7 @@ from costbook.api.paging import Cursor, Limit, Page, page, position_of
 from costbook.core.answers import BudgetState
 from costbook.core.attributes import Name
 from costbook.core.errors import NotFoundError
-from costbook.core.faults import quoted
+from costbook.core.text import quoted
 from costbook.store import budgets, grants, status
 from costbook.store.budgets import Editor, ListedBudget, ListedKey, Listing
 from costbook.store.plans import Applied

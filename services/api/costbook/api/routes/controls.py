@@ -16,7 +16,7 @@ from costbook.api.paging import Cursor, Limit, Page, page, position_of
 from costbook.core.attributes import Name, Text
 from costbook.core.counters import Hold
 from costbook.core.errors import NotFoundError
-from costbook.core.faults import quoted
+from costbook.core.text import quoted
 from costbook.store import approvals, holds, stops
 from costbook.store.approvals import StoredApproval
 from costbook.store.stops import Stopped, StopScope

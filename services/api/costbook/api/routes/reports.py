@@ -15,11 +15,11 @@ from costbook.api.access import VIEWERS
 from costbook.api.backend import Caller
 from costbook.api.endpoints import Routes, Tenant
 from costbook.api.paging import Cursor, Limit, Number, Page, page, position_of
-from costbook.core import budget_values as values
+from costbook.core import values
 from costbook.core.answers import Approval
 from costbook.core.errors import InvalidInputError
-from costbook.core.faults import quoted
 from costbook.core.periods import period_at
+from costbook.core.text import quoted
 from costbook.store import audit, spend
 from costbook.store.audit import AuditRecord
 from costbook.store.finance.export import MEDIA_TYPES, Export, Format, export

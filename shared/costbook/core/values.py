@@ -1,21 +1,20 @@
-"""Single values of a budget, as people type them. Each reader raises InvalidInputError."""
+"""Single values, as people type them. Each reader raises InvalidInputError."""
 
-import difflib
 import re
 import zoneinfo
 from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, get_args
 
 from costbook.core import money
 from costbook.core.attributes import MAX_NAME_LENGTH, TAG_PREFIX, TEXT_ATTRIBUTES
-from costbook.core.budgets import SCOPES, Action, Enforce
+from costbook.core.budgets import MAX_LIMIT, SCOPES, Action, Enforce
 from costbook.core.errors import InvalidInputError
-from costbook.core.faults import quoted
 from costbook.core.periods import PeriodKind
+from costbook.core.text import closest, is_storable, quoted, storable
 
-MAX_COUNT = 10**15
+MAX_LABEL_LENGTH = 100
 MAX_THRESHOLDS = 20
 MAX_PERCENT = 1000
 MAX_REASON_LENGTH = 1000
@@ -24,7 +23,6 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _COUNT = re.compile(r"(\d{1,20}(?:\.\d{1,6})?) ?([kmb]?)")
 _MULTIPLES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 _TAG = re.compile(r"tags?[:.](.+)", re.IGNORECASE | re.DOTALL)
-_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _PERIODS = {
     "hourly": "hour",
     "daily": "day",
@@ -36,7 +34,7 @@ _PERIODS = {
 }
 
 
-def usd(value: Any) -> Decimal:
+def usd(value: Any, most: Decimal = money.MAX_USD) -> Decimal:
     if isinstance(value, str):
         text = re.sub(r"^(us\$|\$|usd)\s*|\s*(usd|\$)$", "", value.strip()[:100].lower())
         # "1,500" alone could be one and a half.
@@ -45,11 +43,10 @@ def usd(value: Any) -> Decimal:
     else:
         text = value
     try:
-        return money.usd(text)
+        return money.usd(text, most=most)
     except InvalidInputError:
         raise InvalidInputError(
-            f"{quoted(value)} is not an amount of dollars from 0 to {money.MAX_USD:,}; "
-            "write it like 1234.50"
+            f"{quoted(value)} is not an amount of dollars from 0 to {most:,}; write it like 1234.50"
         ) from None
 
 
@@ -64,9 +61,9 @@ def count(value: Any) -> int:
         number = Decimal(digits) * _MULTIPLES[multiple]
         # "500.000" could be half a million.
         ambiguous = not multiple and len(digits.partition(".")[2]) == 3
-        if number == int(number) and number <= MAX_COUNT and not ambiguous:
+        if number == int(number) and number <= MAX_LIMIT and not ambiguous:
             return int(number)
-    raise InvalidInputError(f"{quoted(value)} is not a whole number from 0 to {MAX_COUNT:,}")
+    raise InvalidInputError(f"{quoted(value)} is not a whole number from 0 to {MAX_LIMIT:,}")
 
 
 def name(value: Any, longest: int = MAX_NAME_LENGTH) -> str:
@@ -74,15 +71,24 @@ def name(value: Any, longest: int = MAX_NAME_LENGTH) -> str:
     if type(value) not in (str, int):
         raise InvalidInputError(f"{quoted(value)} is not text; put it in quotes")
     text = str(value)
-    if not 0 < len(text) <= longest or _UNSTORABLE.search(text):
+    if not 0 < len(text) <= longest or not is_storable(text):
         raise InvalidInputError(f"a name has 1 to {longest} characters, and no NUL")
+    return text
+
+
+def label(text: str) -> str:
+    """What an operator calls a budget or a token."""
+    if not (text.isprintable() and text == text.strip() and 0 < len(text) <= MAX_LABEL_LENGTH):
+        raise InvalidInputError(
+            f"a name has 1 to {MAX_LABEL_LENGTH} printable characters, unpadded"
+        )
     return text
 
 
 def reason(text: str) -> str:
     if len(text) > MAX_REASON_LENGTH:
         raise InvalidInputError(f"reason: has at most {MAX_REASON_LENGTH:,} characters")
-    return _UNSTORABLE.sub("\ufffd", text)
+    return storable(text)
 
 
 def one_of(choices: Collection[str], synonyms: Mapping[str, str] = {}) -> Callable[[Any], str]:
@@ -157,8 +163,3 @@ def timezone(value: Any) -> str:
 def _zones() -> dict[str, str]:
     # "localtime" would mean something else on each machine.
     return {zone.lower(): zone for zone in zoneinfo.available_timezones() - {"localtime"}}
-
-
-@lru_cache(maxsize=256)
-def closest(word: str, choices: tuple[str, ...]) -> str | None:
-    return next(iter(difflib.get_close_matches(word[:64], choices, 1)), None)
