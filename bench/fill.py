@@ -10,7 +10,7 @@ import argparse
 import asyncio
 from datetime import UTC, datetime, timedelta
 
-from costbook.store import config, database, projection, summaries
+from costbook.store import config, database, projection, rollups
 
 _AT_ONCE = 100_000
 _INSERT = """
@@ -72,7 +72,7 @@ async def fill(db, events, *, since=None, until=None):
     """Spread `events` evenly from `since` to `until`: by default, over the last 30 days."""
     until = until or datetime.now(UTC)
     since = since or until - timedelta(days=30)
-    first = (await summaries.folded(db)).last
+    first = (await rollups.folded(db)).last
     given = {
         "timezone": (await config.load(db)).books.timezone,
         "since": since,
@@ -101,8 +101,8 @@ async def fill(db, events, *, since=None, until=None):
         """,
         (first,),
     )
-    while (state := await summaries.folded(db)).through < state.last:
-        await summaries.catch_up(db)
+    while (state := await rollups.folded(db)).through < state.last:
+        await rollups.catch_up(db)
         await asyncio.sleep(0.05)  # a ledger may be folding instead
     await db.execute("vacuum analyze")  # as autovacuum would have done by now
 

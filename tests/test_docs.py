@@ -71,6 +71,14 @@ def test_commands_and_their_options_exist(page):
         assert {word for word in words if word.startswith("--")} <= known | {"--help"}, line
 
 
+def test_every_command_and_option_has_help():
+    commands = [typer.main.get_command(build())]
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        assert all(each.help for each in (command, *command.params)), command.name
+    assert len(commands) > 50
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):

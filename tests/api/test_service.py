@@ -54,7 +54,7 @@ def test_tokens_are_kept_only_as_digests_and_listed_by_command(idle_stack):
     )
     assert len(stored) == 2 and secret[3:] not in str(stored)
     assert "already" in cli("tokens", "create", "ci", "--role", "admin", check=False).stderr
-    assert "role:" in cli("tokens", "create", "x", "--role", "thread", check=False).stderr
+    assert "--role" in cli("tokens", "create", "x", "--role", "thread", check=False).stderr
     assert cli("tokens", "list").stdout.splitlines()[1].split()[:2] == ["ci", "worker"]
     cli("tokens", "revoke", "ci")
     assert "no tokens" in cli("tokens", "list").stdout

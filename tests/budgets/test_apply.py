@@ -10,6 +10,7 @@ import pytest
 from costbook.core.budget_file import read_budgets
 from costbook.core.faults import FaultsError
 from costbook.store import budgets, config, database, projection
+from costbook.store.recount import Recount
 
 OPEN = 'uncapped = ["app", "execution"]\n'
 PLAN = '[budgets.plan]\nscope = "tenant"\nperiod = "year"\nmax_usd = 5\n'
@@ -171,13 +172,13 @@ async def test_budgets_are_reshaped_rightly_while_events_keep_arriving(desk):
 
 async def test_an_event_between_the_recount_and_the_lock_counts_once(desk, monkeypatch):
     await desk.spend(2, tenant="acme")
-    write_ahead = projection.Recount.write_ahead
+    write_ahead = Recount.write_ahead
 
     async def interrupted(*arguments):
         await write_ahead(*arguments)
         await desk.spend(1, tenant="acme")
 
-    monkeypatch.setattr(projection.Recount, "write_ahead", interrupted)
+    monkeypatch.setattr(Recount, "write_ahead", interrupted)
     async with database.connect(desk.stack.database_url) as db:
         await budgets.apply(db, read_budgets((OPEN + PLAN).encode()), actor="test")
     assert (await desk.check(tenant="acme")).remaining_usd == 2
@@ -187,14 +188,14 @@ async def test_an_event_between_the_recount_and_the_lock_counts_once(desk, monke
 async def test_a_change_between_the_recount_and_the_lock_is_noticed(desk, monkeypatch):
     desk.budgets(PLAN)
     await desk.spend(2, tenant="acme")
-    start = projection.Recount.start
+    start = Recount.start
 
     async def interrupted(self, db):
-        monkeypatch.setattr(projection.Recount, "start", start)
+        monkeypatch.setattr(Recount, "start", start)
         await start(self, db)
         desk.budgets(PLAN.replace("year", "month"))
 
-    monkeypatch.setattr(projection.Recount, "start", interrupted)
+    monkeypatch.setattr(Recount, "start", interrupted)
     fields = {"scope": "tenant", "period": "year", "max_usd": 9}
     assert (await desk.editor.set_budget("plan", fields)).recounted == ["plan"]
     assert (await desk.check(tenant="acme")).remaining_usd == 7

@@ -79,7 +79,7 @@ async def test_retries_back_off_and_end(desk, receiver):
     hook, waits = await webhooks.id_of(desk.db, "hook"), []
     while delivery := await deliveries.claim(desk.db, hook):
         assert await deliveries.claim(desk.db, hook) is None
-        await deliveries.finish(desk.db, delivery, deliveries.Outcome("answered 500"))
+        await deliveries.finish(desk.db, delivery, deliveries.Attempt("answered 500"))
         waits += desk.sql("select due_at - now() from costbook.deliveries where status = 'pending'")
         desk.sql("update costbook.deliveries set due_at = now()")
     assert queue(desk) == [("failed", 9)] and waits == sorted(waits) and len(set(waits)) == 8

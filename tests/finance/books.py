@@ -12,6 +12,7 @@ from costbook.store.config import ConfigCache
 from costbook.store.finance import closing, corrections, proof
 from costbook.store.finance.export import export
 from costbook.store.finance.importing import import_history
+from costbook.store.selection import Selection
 from costbook.store.spend import spend
 from costbook.wire.codec import build
 
@@ -82,8 +83,9 @@ class Books:
         await corrections.reassign(db, f"1-{first + 6}", {"tenant": "umbrella"}, **who)
         await corrections.credit(db, "7.5", {"tenant": "acme"}, at=START, **WHO)
 
-    async def exported(self, format="csv", **options):
-        return b"".join([piece async for piece in await export(self.db, format, **options)])
+    async def exported(self, format="csv", zero_billed=False, **options):
+        pieces = await export(self.db, Selection(**options), format, zero_billed=zero_billed)
+        return b"".join([piece async for piece in pieces])
 
     async def load(self, content, style=None, **options):
         data = content.encode() if isinstance(content, str) else content
@@ -92,10 +94,12 @@ class Books:
         )
 
     async def total(self, **options):
-        return (await spend(self.db, **options))[0]
+        return (await spend(self.db, Selection(**options)))[0]
 
     async def costs(self, by, **options):
-        return {row.keys[0]: row.cost_usd for row in await spend(self.db, by=[by], **options)}
+        return {
+            row.keys[0]: row.cost_usd for row in await spend(self.db, Selection(**options), [by])
+        }
 
     async def verified(self):
         return (await proof.verify(self.db)).differences == 0

@@ -12,9 +12,10 @@ import pytest
 
 from costbook.core.columns import COLUMNS, from_text_cell
 from costbook.core.errors import InvalidInputError
-from costbook.store import database, log, summaries
+from costbook.store import database, log, rollups
 from costbook.store.config import ConfigCache
 from costbook.store.finance import export as exports
+from costbook.store.selection import Selection
 from tests.api.site import Site
 from tests.finance.books import MONTH, event, varied_events
 
@@ -53,7 +54,7 @@ async def test_views_report_api_and_exports_agree(books, api, monkeypatch):
     monkeypatch.setattr(exports, "PAGE_ENTRIES", 64)
     monkeypatch.setattr("costbook.store.finance.parquet._GROUP_BYTES", 30_000)
     await books.seed()
-    await summaries.catch_up(books.db)
+    await rollups.catch_up(books.db)
     await books.record(*varied_events(10, seed=3))  # these are not folded
     months = books.sql("select distinct booked_month from finance.entries order by 1")
     assert len(months) == 2
@@ -104,7 +105,9 @@ async def test_exports_have_the_columns_of_the_view_and_no_formulas(books):
         for cell in cells:
             if cell.startswith(("=", "+", "-", "@")):
                 Decimal(cell)
-    table = pyarrow.parquet.read_table(io.BytesIO(await books.exported("parquet", tenant="=cmd")))
+    table = pyarrow.parquet.read_table(
+        io.BytesIO(await books.exported("parquet", where={"tenant": "=cmd"}))
+    )
     assert set(table["tenant"].to_pylist()) == {"=cmd"}
     assert {None, "", "two\nlines"} <= set(table["user"].to_pylist())
 
@@ -138,7 +141,7 @@ async def test_incremental_exports_during_writes_add_up_to_the_full_one(books):
     parts, cursor, finished = [], None, False
     while not finished:
         finished = writers.done()
-        part = await exports.export(books.db, "jsonl", after=cursor)
+        part = await exports.export(books.db, Selection(), "jsonl", after=cursor)
         parts.append(b"".join([piece async for piece in part]))
         cursor = part.cursor
     await writers
@@ -150,9 +153,9 @@ async def test_incremental_exports_during_writes_add_up_to_the_full_one(books):
 async def test_a_cursor_from_another_ledger_is_refused(books, other_books):
     for each in (books, other_books):
         await each.record(event(1))
-    cursor = (await exports.export(books.db)).cursor
+    cursor = (await exports.export(books.db, Selection())).cursor
     with pytest.raises(InvalidInputError, match="another ledger"):
-        await exports.export(other_books.db, after=cursor)
+        await exports.export(other_books.db, Selection(), after=cursor)
 
 
 async def test_the_command_writes_whole_files_and_keeps_its_cursor(books, tmp_path):

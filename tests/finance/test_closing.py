@@ -10,6 +10,7 @@ from costbook.core.counters import Hold
 from costbook.core.errors import InvalidInputError
 from costbook.store.finance import closing, corrections, proof
 from costbook.store.finance.export import MEDIA_TYPES
+from costbook.store.finance.timezone import set_timezone
 from costbook.wire.codec import read_events
 from tests.finance.books import MONTH, START, WHO, event, varied_events
 from tests.support.workers import raw
@@ -86,10 +87,10 @@ async def test_it_waits_for_the_stream_to_be_booked(books):
 
 
 async def test_months_begin_in_the_time_zone_of_the_books(books):
-    await closing.set_timezone(books.db, "europe/berlin", actor="ana")
+    await set_timezone(books.db, "europe/berlin", actor="ana")
     await books.record(event(1, at=START - timedelta(hours=1)))
     assert await books.costs("month") == {"2025-10": 1}
     assert books.sql("select day from finance.daily_spend") == [(MONTH,)]
     with pytest.raises(InvalidInputError, match="another month"):
-        await closing.set_timezone(books.db, "UTC", actor="ana")
+        await set_timezone(books.db, "UTC", actor="ana")
     assert await books.costs("day") == {"2025-10-01": 1}

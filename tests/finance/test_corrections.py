@@ -128,7 +128,7 @@ async def test_quarantined_events_are_retried_or_dismissed(books):
         with pytest.raises(InvalidInputError, match=message):
             await quarantine.retry(books.db, item, actor="ana")
     with pytest.raises(NotFoundError):
-        await quarantine.dismiss(books.db, conflict, actor="ana", tenant="globex")
+        await quarantine.dismiss(books.db, 999, actor="ana")
     await quarantine.retry(books.db, conflict, actor="ana", changes={"id": "a2"})
     with pytest.raises(InvalidInputError, match="already retried"):
         await quarantine.retry(books.db, conflict, actor="ana", changes={"id": "a3"})

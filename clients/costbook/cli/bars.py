@@ -7,13 +7,12 @@ from math import ceil
 from rich.cells import cell_len
 from rich.text import Text
 
-from costbook.cli.listing import when
-from costbook.cli.session import console, shown
+from costbook.cli.output import console, shown, when
 from costbook.core.answers import BudgetState
+from costbook.core.conditions import REFUSING_CONDITIONS, CounterStatus
 from costbook.core.model_names import full_name
 from costbook.core.money import dollars
 from costbook.core.price_book import set_price_command
-from costbook.core.standing import REFUSING_CONDITIONS, Standing
 from costbook.core.text import counted
 from costbook.store.status import INEXACT_DAYS, BudgetStatus, Status
 
@@ -31,7 +30,7 @@ def print_status(status: Status) -> None:
         lines.append(Text("No budget applies, so nothing is capped.\n"))
     for budget in status.budgets:
         lines += (*_budget_lines(budget, marks), Text())
-    if any(each.meters for budget in status.budgets for each in budget.counters):
+    if any(each.limits for budget in status.budgets for each in budget.counters):
         lines.append(Text("{} spent  {} unsettled  {} held\n".format(*marks), "dim"))
     attention = [Text(shown(line)) for line in _attention_lines(status)]
     lines += attention or [Text("Nothing else needs attention.")]
@@ -63,19 +62,19 @@ def _budget_lines(budget: BudgetStatus, marks: str) -> Iterator[Text]:
         yield Text(shown(text), "yellow")
 
 
-def _label(budget: BudgetStatus, standing: Standing) -> str:
-    tenant = standing.tenant if budget.scope != "tenant" else ""
-    return " / ".join(filter(None, (tenant, standing.execution, standing.key)))
+def _label(budget: BudgetStatus, counter: CounterStatus) -> str:
+    tenant = counter.tenant if budget.scope != "tenant" else ""
+    return " / ".join(filter(None, (tenant, counter.execution, counter.key)))
 
 
-def _counter_lines(budget: BudgetStatus, standing: Standing, marks: str) -> Iterator[Text]:
-    stopped = standing.condition == "stopped"
-    if not standing.meters:
-        calls = counted(standing.calls, "call")
-        text = f"{dollars(standing.spent_usd)} in {calls}, no limit"
+def _counter_lines(budget: BudgetStatus, counter: CounterStatus, marks: str) -> Iterator[Text]:
+    stopped = counter.condition == "stopped"
+    if not counter.limits:
+        calls = counted(counter.calls, "call")
+        text = f"{dollars(counter.spent_usd)} in {calls}, no limit"
         yield Text.assemble(text, ("  stopped" * stopped, "red"))
-    for meter in standing.meters:
-        state, condition = meter.state, "stopped" if stopped else meter.condition
+    for limit in counter.limits:
+        state, condition = limit.state, "stopped" if stopped else limit.condition
         text = f"  {state.amount(state.spent)} of {state.amount(state.limit)}"
         for word, amount in (("unsettled", state.unsettled), ("held", state.held)):
             text += f", {state.amount(amount)} {word}" if amount else ""

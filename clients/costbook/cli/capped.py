@@ -15,7 +15,7 @@ from typing import Any, NoReturn, Unpack
 
 from costbook.cli.local.child import try_lock
 from costbook.cli.local.signals import interrupt_once
-from costbook.cli.session import shown
+from costbook.cli.output import shown
 from costbook.core.errors import InvalidInputError, UnavailableError
 from costbook.sdk import Client, CostReport, enclosure, integrations
 from costbook.sdk.integrations.metering import OPTIONS_VARIABLE

@@ -4,12 +4,10 @@ from collections import Counter as Tally
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
-
-from costbook.cli.listing import say
+from costbook.cli.output import say
 from costbook.core.budget_fields import fields_of
 from costbook.core.budget_plan import FILE, Difference
-from costbook.core.budgets import Budget
+from costbook.core.budgets import PER_EXECUTION, Budget, KeyRule, Policy
 from costbook.core.money import dollars
 from costbook.core.text import counted
 
@@ -25,10 +23,10 @@ def flat(value: Any, prefix: str = "") -> dict[str, str]:
     """Each field under its dotted name, as text."""
     if value is None:
         return {}
-    if not isinstance(value, dict | Struct):
+    if not isinstance(value, dict | Budget | KeyRule | Policy):
         return {"": _text(value)}
-    fields = value if isinstance(value, dict) else fields_of(value)  # type: ignore[arg-type]
-    if isinstance(value, Budget) and value.scope not in ("execution", "caller"):
+    fields = value if isinstance(value, dict) else fields_of(value)
+    if isinstance(value, Budget) and value.scope not in PER_EXECUTION:
         fields.setdefault("period", "none")  # easily left out by mistake
     if len(versions := fields.get("versions", ())) == 1:
         fields = versions[0]

@@ -9,6 +9,7 @@ import typer
 from costbook.cli import commands
 from costbook.core.errors import CostbookError
 
+_FIRST = ("up", "run", "demo", "status", "budgets", "prices", "report")  # in --help
 _SERVER_PACKAGES = {"alembic", "fastapi", "prometheus_client", "psycopg", "psycopg_pool", "uvloop"}
 
 
@@ -19,8 +20,9 @@ def build() -> typer.Typer:
         add_completion=False,
         pretty_exceptions_enable=False,
     )
-    for module in pkgutil.iter_modules(commands.__path__):
-        app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    for name in dict.fromkeys((*_FIRST, *names)):
+        app.add_typer(importlib.import_module(f"{commands.__name__}.{name}").app)
     return app
 
 

@@ -71,7 +71,7 @@ create table costbook.entries (
     constraint unknown_is_null check ((cost_usd is null) = (cost_source = 'unpriced'))
 );
 create unique index entries_identity on costbook.entries (tenant, id) where kind = 'usage';
-create index on costbook.entries (root_execution) where root_execution is not null;
+create index on costbook.entries (root_execution, seq) where root_execution is not null;
 create index on costbook.entries (thread) where thread is not null;
 create index on costbook.entries (recorded_at) where cost_source in ('unpriced', 'estimate');
 create index on costbook.entries (corrects) where corrects is not null;

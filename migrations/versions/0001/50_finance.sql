@@ -37,7 +37,7 @@ from (
     select (at at time zone (select timezone from costbook.folded))::date as day, booked_month,
         tenant, app, provider, model, service, calls, input_tokens, output_tokens,
         cache_read_tokens, cost_usd, estimated_usd, unpriced_calls
-    from costbook.summary_daily
+    from costbook.rollup_daily
     union all
     select (counted_at at time zone (select timezone from costbook.folded))::date, booked_month,
         tenant, app, provider, model, service, calls, input_tokens, output_tokens,

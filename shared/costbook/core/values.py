@@ -2,7 +2,7 @@
 
 import re
 import zoneinfo
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from decimal import Decimal
 from functools import cache
 from typing import Any, get_args
@@ -133,6 +133,17 @@ def words(value: Any) -> list[Any]:
     if isinstance(value, str):
         return [word for word in value.split(",") if word.strip()]
     return listed(value)
+
+
+def pairs(given: Iterable[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for pair in given or ():
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InvalidInputError(f"write {quoted(pair)} as NAME=VALUE")
+        if found.setdefault(name.strip(), value) != value:
+            raise InvalidInputError(f"{quoted(name)} is given twice")
+    return found
 
 
 def thresholds(value: Any) -> tuple[int, ...]:

@@ -64,7 +64,7 @@ class Decider:
             for lane, indexes in lanes.items()
         ]
         results = [await batches[0]] if len(batches) == 1 else await asyncio.gather(*batches)
-        decisions: list[Decision] = list(requests)  # type: ignore[arg-type]
+        decisions: list[Any] = list(requests)
         for indexes, (decided, start) in zip(lanes.values(), results, strict=True):
             for offset, index in enumerate(indexes, start):
                 decisions[index] = decided[offset]

@@ -1,8 +1,10 @@
 """Events from many callers, committed in shared transactions."""
 
+import contextlib
 import logging
+import time
 from collections import Counter as Tally
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import psycopg
@@ -27,8 +29,10 @@ _FAULTS_OF_DATA = ("22", "23", "54")
 
 
 class Recorder:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, service: Service, stalled_seconds: float) -> None:
+        self._service, self._stalled_seconds = service, stalled_seconds
+        self._progressed_at = 0.0
+        self.uncommitted = 0
         # Two, so that Python prepares one batch while Postgres writes another.
         workers = (partial(self._commit, Link(None, 15, doubt_seconds=3)) for _ in range(2))
         self._batcher = Batcher("events", *workers, batch_size=1000, most_waiting=50_000)
@@ -38,7 +42,25 @@ class Recorder:
     async def record(self, items: Sequence[Event | Rejected], *, brief: bool = False) -> Receipts:
         """Returns after the commit. Raises UnavailableError, after which it is safe to repeat."""
         recorded, start = await self._batcher.submit(items)
+        self._progressed_at = time.monotonic()
         return recorded.receipts(start, start + len(items), brief=brief)
+
+    @contextlib.contextmanager
+    def owing(self, items: Sequence[Event | Rejected]) -> Iterator[None]:
+        """Around all the attempts to record these."""
+        if not self.uncommitted:
+            self._progressed_at = time.monotonic()
+        count = len(items) or 1
+        self.uncommitted += count
+        try:
+            yield
+        finally:
+            self.uncommitted -= count
+
+    def problems(self) -> list[str]:
+        seconds = self._stalled_seconds
+        stalled = self.uncommitted and time.monotonic() - self._progressed_at > seconds
+        return [f"no event has been committed for {seconds} s"] if stalled else []
 
     async def _commit(self, link: Link, items: list[Event | Rejected]) -> Recorded:
         try:
@@ -50,8 +72,8 @@ class Recorder:
         publish = self._service.connection.publish
         if recorded.sheet.notices:
             await publish(subjects.WAKE, b"")
-        if tenants := {item.tenant for item in items}:
-            await publish(subjects.RECORDED, encode(tenants - {None}))
+        if items:
+            await publish(subjects.RECORDED, b"")
         for status, count in Tally(receipt.status for receipt in recorded.each).items():
             _EVENTS.labels(status).inc(count)
         _UNPRICED.inc(sum(receipt.cost_source == "unpriced" for receipt in recorded.each))

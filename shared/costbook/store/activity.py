@@ -1,29 +1,10 @@
-"""What one thread or execution has done, and how it stands."""
+"""The calls of one thread or execution, and which have had new ones."""
 
-from collections.abc import Iterable
-from datetime import UTC, datetime
-from decimal import Decimal
-from typing import Annotated, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-import msgspec
-from msgspec import Meta
-
-from costbook.core.answers import Approval, Line
-from costbook.core.attributes import Attributes
-from costbook.core.model_names import full_name
-from costbook.core.money import EXACT, ZERO
-from costbook.core.standing import Meter, standing
-from costbook.core.worksheet import Worksheet
-from costbook.store import approvals, executions, sheets
-from costbook.store.config import ConfigCache
-from costbook.store.database import Database, Transaction
-from costbook.store.executions import ExecutionCost
+from costbook.core.answers import Line
+from costbook.store.database import Database
 from costbook.store.history import LINE_COLUMNS
-from costbook.store.stops import Stopped
-
-MOST_PARTS = 50
-_PARTS = ("phase", "model", "category", "agent")
-_WHO = ("app", "user", "agent", "workflow", "thread", "execution", "ancestors", "tags")
 
 
 class Subject(NamedTuple):
@@ -32,40 +13,8 @@ class Subject(NamedTuple):
     key: str
 
 
-class Subtotal(msgspec.Struct):
-    name: str | None = None
-    cost_usd: Decimal = ZERO
-    estimated_usd: Annotated[Decimal, Meta(description="The part that is an estimate.")] = ZERO
-    calls: int = 0
-    unpriced_calls: Annotated[int, Meta(description="Their cost is unknown, and left out.")] = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-
-    def add(self, other: "Subtotal") -> None:
-        self.cost_usd = EXACT.add(self.cost_usd, other.cost_usd)
-        self.estimated_usd = EXACT.add(self.estimated_usd, other.estimated_usd)
-        self.calls += other.calls
-        self.unpriced_calls += other.unpriced_calls
-        self.input_tokens += other.input_tokens
-        self.output_tokens += other.output_tokens
-
-
-class Summary(msgspec.Struct):
-    scope: str
-    tenant: str
-    key: str
-    total: Subtotal
-    by: Annotated[
-        dict[str, list[Subtotal]], Meta(description="The dearest, by phase, model and so on.")
-    ]
-    budgets: Annotated[list[Meter], Meta(description="Those that its latest call counted on.")]
-    approvals: Annotated[list[Approval], Meta(description="Pending on those budgets.")]
-    stop: Stopped | None = None
-    executions: Annotated[list[ExecutionCost], Meta(description="The latest, oldest first.")] = []
-    condition: Annotated[str, Meta(description="The worst of the budgets', or stopped.")] = "ok"
-
-
-def _within(subject: Subject) -> str:
+def within(subject: Subject) -> str:
+    """SQL for its entries, with the subject's fields as parameters."""
     if subject.scope == "thread":
         return "thread = %(key)s and tenant = %(tenant)s"
     return (
@@ -75,89 +24,11 @@ def _within(subject: Subject) -> str:
     )
 
 
-async def summary(db: Database, subject: Subject, cache: ConfigCache) -> Summary:
-    """Of a thread, or of an execution with its children. One that is unknown has spent nothing."""
-    cursor = await db.execute(
-        f"""
-        select phase, provider, model, service, category, agent, max(seq),
-            coalesce(sum(cost_usd), 0),
-            coalesce(sum(cost_usd) filter (where cost_source = 'estimate'), 0),
-            sum(calls), coalesce(sum(calls) filter (where cost_usd is null), 0),
-            sum(input_tokens)::bigint, sum(output_tokens)::bigint
-        from costbook.entries where {_within(subject)} group by 1, 2, 3, 4, 5, 6
-        """,
-        subject._asdict(),
-    )
-    total, latest = Subtotal(), 0
-    parts: dict[str, dict[str | None, Subtotal]] = {name: {} for name in _PARTS}
-    for phase, provider, model, service, category, agent, seq, *sums in await cursor.fetchall():
-        group, latest = Subtotal(None, *sums), max(latest, seq)
-        total.add(group)
-        names = phase, called(provider, model, service), category, agent
-        for part, name in zip(parts.values(), names, strict=True):
-            part.setdefault(name, Subtotal(name)).add(group)
-    found = Summary(*subject, total, {k: dearest(v.values()) for k, v in parts.items()}, [], [])
-    found.executions = await executions.tree(db, *subject)
-    await _add_budgets(db, found, await _attributes(db, found, latest), cache)
-    return found
-
-
-def called(provider: str | None, model: str | None, service: str | None) -> str | None:
-    return full_name(provider, model) if model else service
-
-
-def dearest(parts: Iterable[Subtotal]) -> list[Subtotal]:
-    counted = (part for part in parts if part.calls or part.cost_usd)
-    return sorted(counted, key=lambda part: (-part.cost_usd, part.name or ""))[:MOST_PARTS]
-
-
-async def _attributes(db: Database, found: Summary, latest: int) -> Attributes:
-    """Whose the latest call was; an execution may be paused before it has made any."""
-    call = Attributes(tenant=found.tenant)
-    if latest:
-        columns = ", ".join(f'"{name}"' for name in _WHO)
-        cursor = await db.execute(
-            f"select {columns} from costbook.entries where seq = %s", [latest]
-        )
-        row = zip(_WHO, (await cursor.fetchall())[0], strict=True)
-        call = msgspec.structs.replace(call, **{name: value for name, value in row if value})
-        call.ancestors = tuple(call.ancestors)
-    if found.scope == "thread":
-        call.thread = found.key
-        roots = [each for each in found.executions if each.parent is None]
-        own = roots[-1] if roots and roots[-1].id not in call.lineage else None
-    else:
-        own = next((each for each in found.executions if each.id == found.key), None)
-    if own:
-        call.app, call.workflow, call.user = own.app, own.workflow, own.user
-        call.thread, call.execution = own.thread, own.id
-        call.ancestors = await executions.ancestors(db, own)
-    return call
-
-
-async def _add_budgets(db: Database, found: Summary, call: Attributes, cache: ConfigCache) -> None:
-    config = cache.config
-    while True:
-        sheet = Worksheet(config, datetime.now(UTC))
-        route = config.router.route(call, sheet.minute)
-        if await sheets.load(Transaction(db, read_only=True), sheet, [route]):
-            break
-        config = await cache.refresh(db)
-    for place in route:
-        found.budgets += standing(sheet, place).meters
-        notes = sheet.counters[place.id].notes
-        if notes and notes.approval:
-            pending = await approvals.list_approvals(db, id=notes.approval, status="pending")
-            found.approvals += (each.approval for each in pending)
-    if stopped := config.stop_on(call):
-        found.stop = Stopped(stopped[0], found.tenant, stopped[1], stopped[2].reason)
-
-
 async def calls(db: Database, subject: Subject, *, before: int | None, limit: int) -> list[Line]:
     """Newest first; `before` is the `seq` of the last on the page before."""
     # "+ 0" keeps the planner from walking the whole log in order.
     cursor = await db.execute(
-        f"select {LINE_COLUMNS} from costbook.entries where {_within(subject)}"
+        f"select {LINE_COLUMNS} from costbook.entries where {within(subject)}"
         " and coalesce(seq + 0 < %(before)s, true) order by seq + 0 desc limit %(limit)s",
         subject._asdict() | {"before": before, "limit": limit},
     )

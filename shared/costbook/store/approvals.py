@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from decimal import Decimal
+from typing import Literal
 
 import msgspec
 
@@ -21,12 +22,12 @@ from costbook.store.config import Change, ConfigCache, changing
 from costbook.store.database import Database
 
 # Expired: its period ended. Withdrawn: a change to the budgets left nothing to decide.
-STATUSES = ("pending", "approved", "rejected", "expired", "withdrawn")
+ApprovalStatus = Literal["pending", "approved", "rejected", "expired", "withdrawn"]
 
 
 class StoredApproval(msgspec.Struct):
     approval: Approval
-    status: str
+    status: ApprovalStatus
     opened_at: datetime
     decided_at: datetime | None
     decided_by: str | None

@@ -1,11 +1,13 @@
-"""Reading the log of who changed what."""
+"""The log of who changed what."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 import msgspec
 
-from costbook.store.database import Database
+from costbook.store.database import Database, Transaction
+from costbook.wire.codec import encode
 
 
 class AuditRecord(msgspec.Struct):
@@ -27,6 +29,13 @@ _TENANT = """case
     ) then subject[3]
     when action in ('set key', 'delete key', 'set stop', 'delete stop', 'grant') then subject[2]
 end"""
+
+
+def add(
+    transaction: Transaction, actor: str, action: str, subject: Sequence[str], detail: Any
+) -> None:
+    """Settings are logged as they are stored; this is for everything else."""
+    transaction.queue("put_audit", actor.encode(), action.encode(), encode(subject), encode(detail))
 
 
 async def list_records(

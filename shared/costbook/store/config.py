@@ -10,6 +10,7 @@ import msgspec
 
 from costbook.core.answers import Notice
 from costbook.core.config import Config, Setting
+from costbook.store import audit
 from costbook.store.database import Database, Transaction
 from costbook.wire.codec import encode
 
@@ -59,10 +60,7 @@ class Change(Transaction):
             self.config = self.config.updated(self.config.revision + 1, settings)
 
     def audit(self, action: str, subject: Sequence[str], detail: Any) -> None:
-        """Log something other than a setting."""
-        self.queue(
-            "put_audit", self.actor.encode(), action.encode(), *map(encode, (subject, detail))
-        )
+        audit.add(self, self.actor, action, subject, detail)
 
     def announce(self, message: str, tenant: str = "") -> None:
         """Have workers ask again: calls in flight may have to stop, and waiting ones may go."""

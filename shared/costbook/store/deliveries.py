@@ -32,7 +32,7 @@ class Delivery(msgspec.Struct):
     form: str
 
 
-class Outcome(msgspec.Struct):
+class Attempt(msgspec.Struct):
     error: str | None = None  # None: delivered
     final: bool = False  # the receiver asked for no more
     retry_after_seconds: int = 0
@@ -61,18 +61,17 @@ async def claim(db: Database, webhook: int) -> Delivery | None:
         """,
         {"webhook": webhook, "lease": _LEASE},
     )
-    row = await cursor.fetchone()
-    return row and msgspec.convert(
-        dict(zip(Delivery.__struct_fields__, row, strict=True)), Delivery
-    )  # type: ignore[return-value]
+    if (row := await cursor.fetchone()) is None:
+        return None
+    return msgspec.convert(dict(zip(Delivery.__struct_fields__, row, strict=True)), Delivery)
 
 
-async def finish(db: Database, delivery: Delivery, outcome: Outcome) -> str:
+async def finish(db: Database, delivery: Delivery, attempt: Attempt) -> str:
     """Gives the delivery's status: delivered, pending or failed."""
-    status, wait_seconds = "delivered" if outcome.error is None else "failed", 0.0
-    retries = delivery.notice and not outcome.final and delivery.attempts <= len(RETRY_SECONDS)
-    if outcome.error is not None and retries:
-        asked = min(outcome.retry_after_seconds, RETRY_SECONDS[-1])
+    status, wait_seconds = "delivered" if attempt.error is None else "failed", 0.0
+    retries = delivery.notice and not attempt.final and delivery.attempts <= len(RETRY_SECONDS)
+    if attempt.error is not None and retries:
+        asked = min(attempt.retry_after_seconds, RETRY_SECONDS[-1])
         planned = RETRY_SECONDS[delivery.attempts - 1] * random.uniform(1, 1.2)
         status, wait_seconds = "pending", max(planned, asked)
     await db.execute(
@@ -88,7 +87,7 @@ async def finish(db: Database, delivery: Delivery, outcome: Outcome) -> str:
         """,
         {
             "status": status,
-            "error": outcome.error,
+            "error": attempt.error,
             "wait": timedelta(seconds=wait_seconds),
             "seq": delivery.seq,
         },
@@ -109,7 +108,7 @@ async def tidy(db: Database) -> None:
     )
 
 
-async def send_test(db: Database, name: str, timeout_seconds: float = 25) -> Outcome:
+async def send_test(db: Database, name: str, timeout_seconds: float = 25) -> Attempt:
     """An enforcer sends it, once, so that it takes the path that notices take."""
     cursor = await db.execute(
         "insert into costbook.deliveries (webhook, due_at) values (%s, '-infinity') returning seq",
@@ -119,7 +118,7 @@ async def send_test(db: Database, name: str, timeout_seconds: float = 25) -> Out
     done = "delete from costbook.deliveries where seq = %s and status <> 'pending' returning error"
     while time.monotonic() < deadline:
         if row := await (await db.execute(done, seq)).fetchone():
-            return Outcome(row[0])
+            return Attempt(row[0])
         await asyncio.sleep(0.05)
     await db.execute("delete from costbook.deliveries where seq = %s", seq)
     raise UnavailableError("no enforcer sent the test; is one running?")

@@ -10,14 +10,17 @@ _EXPRESSIONS = {"at": "occurred_at", "model": "coalesce(provider || ':', '') || 
 LINE_COLUMNS = ", ".join(_EXPRESSIONS.get(name, name) for name in Line.__struct_fields__)
 _QUERY = (
     f"select {LINE_COLUMNS} from costbook.entries"
-    " where root_execution = %(root)s and tenant = %(tenant)s"
-    " and (execution = %(id)s or %(id)s = any(ancestors)) and seq + 0 > %(after)s"
-    # "+ 0" keeps the planner from walking the whole log in order.
-    f" order by seq + 0 limit {HISTORY_PAGE}"
+    # As a range, so that the planner cannot walk the whole log in order of seq instead.
+    " where (root_execution, seq) > (%(root)s, %(after)s) and root_execution <= %(root)s"
+    " and tenant = %(tenant)s and (execution = %(id)s or %(id)s = any(ancestors))"
+    f" order by root_execution, seq limit {HISTORY_PAGE}"
 )
 
 
 async def answer(db: Database, request: History) -> Decision:
     parameters = msgspec.structs.asdict(request) | {"root": request.root or request.id}
-    cursor = await db.execute(_QUERY, parameters)
+    async with db.transaction():
+        # Or, expecting few rows, it would sort the rest of the execution for every page.
+        await db.execute("set local enable_sort = off; set local jit = off")
+        cursor = await db.execute(_QUERY, parameters)
     return Decision("allowed", lines=[Line(*row) for row in await cursor.fetchall()])

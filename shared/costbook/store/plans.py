@@ -15,7 +15,7 @@ from costbook.core.worksheet import Worksheet
 from costbook.store import approvals, fullest, sheets
 from costbook.store.config import Change, ConfigCache, changing
 from costbook.store.database import Database, Transaction, outages_as_errors
-from costbook.store.projection import Recount
+from costbook.store.recount import Recount
 from costbook.wire.codec import encode
 
 Planner = Callable[[Config, datetime], Awaitable[Plan]]

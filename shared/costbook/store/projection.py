@@ -1,7 +1,6 @@
 """Counters as the log and the holds say they should be."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -17,10 +16,9 @@ from costbook.core.routing import Place, Router, stored_place
 from costbook.core.worksheet import Worksheet
 from costbook.store import config as settings
 from costbook.store import sheets
-from costbook.store.config import Change
 from costbook.store.database import Database
 
-_ROWS_AT_ONCE = 5000
+ROWS_AT_ONCE = 5000
 _decode_hold = msgspec.json.Decoder(Hold).decode
 
 
@@ -68,7 +66,7 @@ class Projection:
         await db.execute("set local cursor_tuple_fraction = 1; set local work_mem = '64MB'")
         async with db.cursor("projection") as cursor:
             await cursor.execute(query)
-            while rows := await cursor.fetchmany(_ROWS_AT_ONCE):
+            while rows := await cursor.fetchmany(ROWS_AT_ONCE):
                 for *values, at, usd, tokens, calls, seq in rows:
                     call = Attributes(**dict(zip(names, values, strict=False)))
                     call.ancestors = tuple(call.ancestors or ())
@@ -123,7 +121,7 @@ async def verify(db: Database) -> Verification:
                     sql.SQL(", ").join(map(sql.Identifier, PROJECTED))
                 )
             )
-            while rows := await cursor.fetchmany(_ROWS_AT_ONCE):
+            while rows := await cursor.fetchmany(ROWS_AT_ONCE):
                 checked += len(rows)
                 for id, budget, tenant, key, period, *stored in rows:
                     due = projection.counters.pop(id, blank)
@@ -160,57 +158,3 @@ async def rebuild(db: Database, actor: str) -> Verification:
             change.announce("counters were rebuilt")
             return found
     raise UnavailableError("settings kept changing during the rebuild; try again")
-
-
-class Recount:
-    """Counters for new or reshaped budgets: `start` before taking the lock, `finish` under it."""
-
-    def __init__(self, budgets: Iterable[Budget]) -> None:
-        self.budgets = list(budgets)
-        self._projection = Projection(self.budgets, executions=False)
-        self._afresh = {budget.name for budget in self.budgets}
-
-    async def start(self, db: Database) -> None:
-        if self.budgets:
-            async with db.transaction():
-                await self._projection.add_entries(db)
-
-    async def write_ahead(self, change: Change, new: set[str]) -> None:
-        """After `change.put`. Traffic knows nothing of `new` budgets, so this needs no lock."""
-        self._afresh -= new
-        places = self._projection.places.values()
-        await self._move(change, [place for place in places if place.budget_name in new])
-
-    async def finish(self, change: Change, dropped: Iterable[str] = ()) -> None:
-        """Call after `change.put`. Also clears the counters of the `dropped` budgets."""
-        db, projection = change.db, self._projection
-        await change.flush()
-        # Grants and approvals stay, for a counter that the new shape has too.
-        await db.execute(
-            sql.SQL("update costbook.counters set {} where budget = any(%s)").format(
-                sql.SQL(", ").join(sql.SQL("{} = 0").format(sql.Identifier(f)) for f in PROJECTED)
-            ),
-            (list(self._afresh),),
-        )
-        if self.budgets:
-            await projection.add_entries(db)
-            await projection.add_holds(db)
-        await db.execute(
-            "delete from costbook.counters where budget = any(%s) or (budget = any(%s)"
-            " and granted_usd + granted_tokens + granted_calls = 0 and notes is null)",
-            (list(dropped), list(self._afresh)),
-        )
-        await self._move(change, list(projection.places.values()))
-
-    async def _move(self, change: Change, places: list[Place]) -> None:
-        """Add what has been projected to the stored counters, and forget it."""
-        for start in range(0, len(places), _ROWS_AT_ONCE):
-            some = tuple(places[start : start + _ROWS_AT_ONCE])
-            sheet = Worksheet(change.config, datetime.now(UTC))
-            await sheets.load(change, sheet, [some])
-            for place in some:
-                counter, due = sheet.change(place), self._projection.counters.pop(place.id)
-                del self._projection.places[place.id]
-                for field in PROJECTED:
-                    setattr(counter, field, getattr(counter, field) + getattr(due, field))
-            sheets.save(change, sheet)

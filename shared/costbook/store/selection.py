@@ -1,13 +1,16 @@
 """Which entries a report, an export or a repricing is about."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from psycopg import sql
 
 from costbook.core import values
 from costbook.core.attributes import MAX_TAG_VALUE_LENGTH, TAG_PREFIX
+from costbook.core.errors import InvalidInputError
+from costbook.core.periods import in_utc
+from costbook.core.spans import read_month
 
 _BOOKING = ("kind", "cost_source")
 
@@ -22,6 +25,27 @@ class Selection(NamedTuple):
     until: datetime | None = None
     month: date | None = None
     where: Mapping[str, str] = {}
+
+    @classmethod
+    def of(
+        cls,
+        since: datetime | None,
+        until: datetime | None,
+        month: str | None,
+        tenant: str | None,
+        where: Iterable[str] | None,
+    ) -> Self:
+        """Checked, from a command's or a request's words. Each of `where` is NAME=VALUE."""
+        given = values.pairs([*(where or ()), *([] if tenant is None else [f"tenant={tenant}"])])
+        wanted = {attribute(name): value for name, value in given.items()}
+        if len(wanted) < len(given):
+            raise InvalidInputError("where: an attribute is given twice")
+        since, until = since and in_utc(since, "since"), until and in_utc(until, "until")
+        if since and until and since >= until:
+            raise InvalidInputError("since: must be before until, which is itself left out")
+        chosen = cls(since, until, None if month is None else read_month(month), wanted)
+        chosen.condition()  # refuses a bad value now, before an export has begun
+        return chosen
 
     def condition(self, at: str = "counted_at") -> sql.Composable:
         terms: list[sql.Composable] = [sql.SQL("true")]

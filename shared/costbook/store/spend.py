@@ -1,6 +1,6 @@
 """What was spent, net of corrections, grouped by anything."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -12,10 +12,10 @@ from costbook.core import values
 from costbook.core.errors import InvalidInputError
 from costbook.core.money import ZERO
 from costbook.core.periods import period_at
-from costbook.store import summaries
+from costbook.store import rollups
 from costbook.store.database import Database
+from costbook.store.rollups import MEASURES, ROLLUPS, Folded, Rollup
 from costbook.store.selection import Selection, attribute, column_of, value_of
-from costbook.store.summaries import MEASURES, SUMMARIES, THREAD_COLUMNS, Folded, Summary
 
 MAX_GROUPS = 16
 # How each is worked out from an instant, in the transaction's time zone.
@@ -43,15 +43,6 @@ class SpendRow(msgspec.Struct, gc=False):
     unpriced_calls: int = 0
 
 
-class Thread(msgspec.Struct, gc=False):
-    tenant: str
-    thread: str
-    cost_usd: Decimal
-    calls: int
-    first_at: datetime
-    last_at: datetime
-
-
 def grouping(by: Sequence[str]) -> list[str]:
     """Each name in its one spelling. Raises InvalidInputError."""
     if len(by) > MAX_GROUPS:
@@ -64,26 +55,22 @@ def grouping(by: Sequence[str]) -> list[str]:
 
 async def spend(
     db: Database,
-    *,
+    selection: Selection,
     by: Sequence[str] = (),
-    since: datetime | None = None,
-    until: datetime | None = None,
-    month: date | None = None,
-    where: Mapping[str, str] = {},
+    *,
     timezone: str | None = None,
     limit: int | None = None,
 ) -> list[SpendRow]:
     """In order of time, if grouped by it, and then dearest first. With no `by`, one row.
 
-    The filters are a Selection's. Hours, days and weeks are those of counted_at in `timezone`
-    (by default the books'); a month is always the booked month.
+    Hours, days and weeks are those of counted_at in `timezone`, by default the books'.
+    A month is always the booked month.
     """
     by = grouping(by)
-    selection = Selection(since, until, month, where)
-    async with summaries.snapshot(db):
-        state = await summaries.folded(db)
+    async with rollups.snapshot(db):
+        state = await rollups.folded(db)
         timezone = values.timezone(timezone) if timezone else state.timezone
-        await summaries.use_timezone(db, timezone)
+        await rollups.use_timezone(db, timezone)
         usable = _usable(by, selection, timezone, state)
         parts = [_sums(by, *tile, state) for tile in _tiles(selection, usable, state.timezone)]
         if state.through < state.last:
@@ -95,46 +82,8 @@ async def spend(
     return found if by or found else [SpendRow(())]
 
 
-async def threads(
-    db: Database,
-    *,
-    tenant: str | None = None,
-    before: datetime | tuple[datetime, str, str] | None = None,
-    limit: int = 100,
-) -> list[Thread]:
-    """The latest active first. To page, give the last row's (last_at, tenant, thread)."""
-    wanted = Selection(where={} if tenant is None else {"tenant": tenant}).condition()
-    earlier: sql.Composable = sql.SQL("true")
-    if before:
-        place = before if isinstance(before, tuple) else (before, "", "")
-        earlier = sql.SQL("(last_at, tenant, thread) < ({}, {}, {})").format(*place)
-    page = sql.SQL(
-        "where {} and {} and (calls <> 0 or cost_usd <> 0)"
-        " order by last_at desc, tenant desc, thread desc limit {}"
-    ).format(wanted, earlier, limit)
-    async with summaries.snapshot(db):
-        state = await summaries.folded(db)
-        await summaries.use_timezone(db, "UTC")
-        query = f"""
-            with tail as ({summaries.thread_sums(state.through, state.last)})
-            select * from (
-                (select * from (
-                    select {THREAD_COLUMNS} from costbook.threads
-                    where (tenant, thread) not in (select tenant, thread from tail)
-                ) as quiet {{page}})
-                union all
-                select tenant, thread, tail.cost_usd + coalesce(old.cost_usd, 0),
-                    tail.calls + coalesce(old.calls, 0), least(tail.first_at, old.first_at),
-                    greatest(tail.last_at, old.last_at)
-                from tail left join costbook.threads as old using (tenant, thread)
-            ) as merged {{page}}
-        """
-        cursor = await db.execute(sql.SQL(query).format(page=page))
-        return [Thread(*row) for row in await cursor.fetchall()]
-
-
-def _usable(by: list[str], selection: Selection, timezone: str, state: Folded) -> list[Summary]:
-    """The smallest summary of each grain that can answer, the coarser first."""
+def _usable(by: list[str], selection: Selection, timezone: str, state: Folded) -> list[Rollup]:
+    """The smallest rollup of each grain that can answer, the coarser first."""
     columns = set(map(column_of, (*(name for name in by if name not in TIMES), *selection.where)))
     dated = not {"hour", "day", "week"}.isdisjoint(by)
     grains = []
@@ -142,7 +91,7 @@ def _usable(by: list[str], selection: Selection, timezone: str, state: Folded) -
         grains.append("day")
     if not dated or _has_whole_hours(timezone):
         grains.append("hour")
-    fitting = [each for each in SUMMARIES if columns.issubset(each.attributes)]
+    fitting = [each for each in ROLLUPS if columns.issubset(each.attributes)]
     firsts = (next((each for each in fitting if each.grain == grain), None) for grain in grains)
     return [each for each in firsts if each]
 
@@ -154,22 +103,22 @@ def _has_whole_hours(timezone: str) -> bool:
 
 
 def _tiles(
-    selection: Selection, usable: list[Summary], timezone: str
-) -> Iterator[tuple[Selection, Summary | None]]:
+    selection: Selection, usable: list[Rollup], timezone: str
+) -> Iterator[tuple[Selection, Rollup | None]]:
     """Cover a range with whole days, its edges with whole hours, and the rest from the log."""
     if not usable:
         yield selection, None
         return
-    summary, finer = usable[0], usable[1:]
-    zone = timezone if summary.grain == "day" else "UTC"
+    rollup, finer = usable[0], usable[1:]
+    zone = timezone if rollup.grain == "day" else "UTC"
     start = selection.since
-    if start and (first := period_at(summary.grain, zone, start)).start != start:
+    if start and (first := period_at(rollup.grain, zone, start)).start != start:
         start = first.end
-    end = selection.until and period_at(summary.grain, zone, selection.until).start
+    end = selection.until and period_at(rollup.grain, zone, selection.until).start
     if start and end and start >= end:
         yield from _tiles(selection, finer, timezone)
         return
-    yield selection._replace(since=start, until=end), summary
+    yield selection._replace(since=start, until=end), rollup
     if start != selection.since:
         yield from _tiles(selection._replace(until=start), finer, timezone)
     if end != selection.until:
@@ -177,16 +126,16 @@ def _tiles(
 
 
 def _sums(
-    by: list[str], selection: Selection, summary: Summary | None, state: Folded, tail: bool = False
+    by: list[str], selection: Selection, rollup: Rollup | None, state: Folded, tail: bool = False
 ) -> sql.Composable:
-    """Rows of keys and measures, from a summary or else from the log."""
-    at = "at" if summary else "counted_at"
+    """Rows of keys and measures, from a rollup or else from the log."""
+    at = "at" if rollup else "counted_at"
     keys = [
         sql.SQL(TIMES[name].replace("{}", at)) if name in TIMES else value_of(name) for name in by
     ]
     condition = selection.condition(at)
-    if summary:
-        source = sql.SQL(f"costbook.summary_{summary.name} where {{}}").format(condition)
+    if rollup:
+        source = sql.SQL(f"costbook.rollup_{rollup.name} where {{}}").format(condition)
     elif tail:  # `is true` keeps the planner to the index on seq
         source = sql.SQL("costbook.entries where seq > {} and seq <= {} and ({}) is true").format(
             state.through, state.last, condition
@@ -195,7 +144,7 @@ def _sums(
         source = sql.SQL("costbook.entries where seq + 0 <= {} and {}").format(
             state.through, condition
         )
-    sums = [sql.SQL(f"sum({name if summary else value})") for name, value in MEASURES.items()]
+    sums = [sql.SQL(f"sum({name if rollup else value})") for name, value in MEASURES.items()]
     return sql.SQL("select {} from {} group by {}").format(
         sql.SQL(", ").join([*keys, *sums]), source, _positions(by)
     )

@@ -8,11 +8,11 @@ import msgspec
 from costbook.core.budget_edits import budget_named
 from costbook.core.budget_fields import key_reader
 from costbook.core.budgets import PER_EXECUTION, RUN_LIMIT, Action, Budget
+from costbook.core.conditions import CounterStatus, counter_status, fullest_first
 from costbook.core.config import Config
 from costbook.core.money import ZERO
 from costbook.core.periods import PeriodKind, period_at
 from costbook.core.routing import UNATTRIBUTED, Place, budget_place
-from costbook.core.standing import Standing, fullest_first, standing
 from costbook.core.worksheet import Worksheet
 from costbook.store import approvals, fullest, sheets, stops
 from costbook.store.budgets import concerns
@@ -29,7 +29,7 @@ class BudgetStatus(msgspec.Struct):
     period: PeriodKind
     action: Action
     resets_at: datetime | None
-    counters: list[Standing]  # the fullest first
+    counters: list[CounterStatus]  # the fullest first
     more: bool  # whether there are others
     unattributed_usd: Decimal = ZERO  # of the calls that lack the scope, and so pass unchecked
     unattributed_calls: int = 0
@@ -134,9 +134,9 @@ async def budget_statuses(
     found = []
     for each, spare in zip(budgets, unattributed, strict=True):
         counted = (place for place in places.get(each.name, ()) if place.id not in sheet.absent)
-        standings = fullest_first(standing(sheet, place) for place in counted)
+        counters = fullest_first(counter_status(sheet, place) for place in counted)
         resets_at = period_at(each.period, each.timezone, sheet.now).end
-        shown, more = standings[:limit], len(standings) > limit
+        shown, more = counters[:limit], len(counters) > limit
         one = BudgetStatus(each.name, each.scope, each.period, each.action, resets_at, shown, more)
         if tenant is None:
             counter = sheet.counters[spare.id]

@@ -74,9 +74,9 @@ async def list_stops(
 ) -> list[Stopped]:
     """Newest first."""
     cursor = await db.execute(
-        "select name, coalesce(value ->> 'reason', '') from costbook.settings"
+        "select name[1], name[2], name[3], coalesce(value ->> 'reason', '') from costbook.settings"
         " where kind = 'stop' and value is not null and name[2] = coalesce(%s, name[2])"
         " order by revision desc limit %s",
         (tenant, limit),
     )
-    return [Stopped(*name, reason) for name, reason in await cursor.fetchall()]  # type: ignore[call-arg]
+    return [Stopped(*row) for row in await cursor.fetchall()]

@@ -1,219 +1,171 @@
-"""Sums of the log that make reports quick: folding them, proving them and restoring them."""
+"""What a thread, an execution or a tenant has spent, and how its budgets stand."""
 
-import contextlib
-from collections.abc import AsyncIterator, Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Annotated
 
-from psycopg.pq import TransactionStatus
+import msgspec
+from msgspec import Meta
 
-from costbook.store.database import Database
+from costbook.core.answers import Approval
+from costbook.core.attributes import Attributes
+from costbook.core.budgets import PER_TENANT
+from costbook.core.conditions import LimitStatus, counter_status
+from costbook.core.model_names import full_name
+from costbook.core.money import EXACT, ZERO
+from costbook.core.periods import period_at
+from costbook.core.worksheet import Worksheet
+from costbook.store import approvals, executions, sheets, spend, status
+from costbook.store.activity import Subject, within
+from costbook.store.budgets import concerns
+from costbook.store.config import ConfigCache
+from costbook.store.database import Database, Transaction
+from costbook.store.executions import ExecutionCost
+from costbook.store.selection import Selection
+from costbook.store.stops import Stopped
 
-FOLD_ENTRIES = 100_000
-
-
-class Summary(NamedTuple):
-    name: str
-    grain: Literal["day", "hour"]  # days are the books', and hours are UTC's
-    attributes: tuple[str, ...]
-
-
-_WHAT = ("app", "provider", "model", "service")
-# Within a grain, the smallest first.
-SUMMARIES = (
-    Summary("daily", "day", ("tenant", *_WHAT)),
-    Summary("daily_work", "day", ("tenant", "workflow", "agent", "category", "caller", "phase")),
-    Summary("daily_user", "day", ("tenant", "user")),
-    Summary("daily_tags", "day", ("tenant", "tags")),
-    Summary("hourly_model", "hour", _WHAT),
-    Summary("hourly_tenant", "hour", ("tenant",)),
-    Summary("hourly", "hour", ("tenant", *_WHAT)),
-)
-# Each measure, and what one entry adds to it.
-MEASURES = {
-    "cost_usd": "coalesce(cost_usd, 0)",
-    "calls": "calls",
-    "input_tokens": "input_tokens",
-    "output_tokens": "output_tokens",
-    "cache_read_tokens": "cache_read_tokens",
-    "estimated_usd": "case when cost_source = 'estimate' then cost_usd else 0 end",
-    "unpriced_calls": "case when cost_source = 'unpriced' then calls else 0 end",
-}
-THREAD_COLUMNS = "tenant, thread, cost_usd, calls, first_at, last_at"
+MOST_PARTS = 50
+_PARTS = ("phase", "model", "category", "agent")
+_WHO = ("app", "user", "agent", "workflow", "thread", "execution", "ancestors", "tags")
 
 
-class Folded(NamedTuple):
-    through: int
-    timezone: str
-    last: int  # the log's
+class Subtotal(msgspec.Struct):
+    name: str | None = None
+    cost_usd: Decimal = ZERO
+    estimated_usd: Annotated[Decimal, Meta(description="The part that is an estimate.")] = ZERO
+    calls: int = 0
+    unpriced_calls: Annotated[int, Meta(description="Their cost is unknown, and left out.")] = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def add(self, other: "Subtotal") -> None:
+        self.cost_usd = EXACT.add(self.cost_usd, other.cost_usd)
+        self.estimated_usd = EXACT.add(self.estimated_usd, other.estimated_usd)
+        self.calls += other.calls
+        self.unpriced_calls += other.unpriced_calls
+        self.input_tokens += other.input_tokens
+        self.output_tokens += other.output_tokens
 
 
-@contextlib.asynccontextmanager
-async def snapshot(db: Database) -> AsyncIterator[None]:
-    """Queries inside see one state of the ledger. It may be nested."""
-    if db.pgconn.transaction_status != TransactionStatus.IDLE:
-        yield
-        return
-    async with db.transaction():
-        await db.execute(
-            "set transaction isolation level repeatable read, read only;"
-            " set local jit = off; set local work_mem = '64MB'"
-        )
-        yield
-
-
-async def use_timezone(db: Database, timezone: str) -> None:
-    """Until the transaction ends."""
-    await db.execute("select set_config('timezone', %s, true)", (timezone,))
-
-
-async def folded(db: Database) -> Folded:
-    (state,) = await _folded(db)
-    return state
-
-
-async def _folded(db: Database, lock: str = "") -> list[Folded]:
-    cursor = await db.execute(
-        "select through, timezone, (select coalesce(max(seq), 0) from costbook.entries)"
-        f" from costbook.folded {lock}"
-    )
-    return [Folded(*row) for row in await cursor.fetchall()]
-
-
-async def fold(db: Database) -> bool:
-    """Add some of the log's new entries; False once there is no more for this caller to do."""
-    state = await folded(db)
-    if state.through >= state.last:
-        return False
-    async with db.transaction():
-        await db.execute("set local idle_in_transaction_session_timeout = '10s'")
-        for state in await _folded(db, "for update skip locked"):
-            return await _fold_next(db, state) < state.last
-    return False  # another replica is at it
-
-
-async def catch_up(db: Database) -> None:
-    while await fold(db):
-        pass
-
-
-async def differences(db: Database) -> dict[str, int]:
-    """For each summary that is wrong, the number of rows that the log does not bear out."""
-    async with snapshot(db):
-        state = await folded(db)
-        if state.through > state.last:
-            return {"folded": 1}
-        await use_timezone(db, state.timezone)
-        counts = [
-            _count_unequal(
-                each.name,
-                f"select {_columns(each)} from costbook.summary_{each.name}",
-                _rolled_up(each),
-            )
-            for each in SUMMARIES
-        ]
-        stored = f"select {THREAD_COLUMNS} from costbook.threads"
-        counts.append(_count_unequal("threads", stored, thread_sums(0, state.through)))
-        cursor = await db.execute(f"with {_fine(0, state.through)} {' union all '.join(counts)}")
-        return {name: count for name, count in await cursor.fetchall() if count}
-
-
-async def refold(db: Database) -> None:
-    """Make the summaries afresh. Readers see the old ones until this commits."""
-    async with db.transaction():
-        await reset(db)
-        state = await folded(db)
-        while state.through < state.last:
-            state = state._replace(through=await _fold_next(db, state))
-
-
-async def reset(db: Database, timezone: str | None = None) -> None:
-    """Empty the summaries, in a transaction. Readers then use the log."""
-    await db.execute(
-        "update costbook.folded set through = 0, timezone = coalesce(%s, timezone)", (timezone,)
-    )
-    await db.execute("delete from costbook.summaries; delete from costbook.threads")
-
-
-def thread_sums(after: int, through: int) -> str:
-    return f"""
-        select tenant, thread, coalesce(sum(cost_usd), 0) as cost_usd, sum(calls) as calls,
-            min(counted_at) as first_at, max(counted_at) as last_at
-        from costbook.entries where seq > {after} and seq <= {through} and thread > '' is true
-        group by 1, 2
-    """
-
-
-async def _fold_next(db: Database, state: Folded) -> int:
-    # Another replica may have passed `last` between that being read and the row being locked.
-    through = max(state.through, min(state.last, state.through + FOLD_ENTRIES))
-    added = ", ".join(f"{name} = old.{name} + excluded.{name}" for name in MEASURES)
-    steps = [
-        f"""{each.name} as (
-            insert into costbook.summary_{each.name} as old (summary, {_columns(each)})
-            select '{each.name}', * from ({_rolled_up(each)}) as sums
-            on conflict (summary, at, booked_month, key) do update set {added}
-        )"""
-        for each in SUMMARIES
+class Summary(msgspec.Struct):
+    scope: str
+    tenant: str
+    key: str
+    total: Subtotal
+    by: Annotated[
+        dict[str, list[Subtotal]], Meta(description="The dearest, by phase, model and so on.")
     ]
-    await use_timezone(db, state.timezone)
-    await db.execute(
+    budgets: Annotated[
+        list[LimitStatus], Meta(description="Those that its latest call counted on.")
+    ]
+    approvals: Annotated[list[Approval], Meta(description="Pending on those budgets.")]
+    stop: Stopped | None = None
+    executions: Annotated[list[ExecutionCost], Meta(description="The latest, oldest first.")] = []
+    condition: Annotated[str, Meta(description="The worst of the budgets', or stopped.")] = "ok"
+
+
+async def summarise(db: Database, subject: Subject, cache: ConfigCache) -> Summary:
+    return await (_of_tenant if subject.scope == "tenant" else _of_calls)(db, subject, cache)
+
+
+async def _of_tenant(db: Database, subject: Subject, cache: ConfigCache) -> Summary:
+    """Today's spend, and the budgets on the tenant as a whole."""
+    tenant, config = subject.tenant, await cache.refresh(db)
+    today = period_at("day", config.books.timezone, datetime.now(UTC))
+    found = Summary(*subject, Subtotal(), {}, [], [])
+    models: dict[str | None, Subtotal] = {}
+    by = ("provider", "model", "service")
+    for row in await spend.spend(db, Selection(today.start, where={"tenant": tenant}), by):
+        name = _called(*row.keys)
+        part = Subtotal(name, *(getattr(row, field) for field in Subtotal.__struct_fields__[1:]))
+        found.total.add(part)
+        models.setdefault(name, Subtotal(name)).add(part)
+    found.by["model"] = _dearest(models.values())
+    for name, budget in config.budgets.items():
+        if concerns(budget, tenant) and budget.scope not in PER_TENANT - {"tenant"}:
+            (each,) = await status.budget_statuses(db, tenant=tenant, budget=name, cache=cache)
+            found.budgets += (limit for counter in each.counters for limit in counter.limits)
+    pending = await approvals.list_approvals(db, status="pending", tenant=tenant)
+    found.approvals = [each.approval for each in pending]
+    if stop := config.of("stop").get(("tenant", tenant, tenant)):
+        found.stop = Stopped("tenant", tenant, tenant, stop.reason)
+    return found
+
+
+async def _of_calls(db: Database, subject: Subject, cache: ConfigCache) -> Summary:
+    """Of a thread, or of an execution with its children. One that is unknown has spent nothing."""
+    cursor = await db.execute(
         f"""
-        set local jit = off; set local work_mem = '64MB';
-        set local max_parallel_workers_per_gather = 0;
-        with {_fine(state.through, through)}, {", ".join(steps)}
-        insert into costbook.threads as old ({THREAD_COLUMNS})
-        {thread_sums(state.through, through)}
-        on conflict (tenant, thread) do update set
-            cost_usd = old.cost_usd + excluded.cost_usd, calls = old.calls + excluded.calls,
-            first_at = least(old.first_at, excluded.first_at),
-            last_at = greatest(old.last_at, excluded.last_at);
-        update costbook.folded set through = {through}
-        """
+        select phase, provider, model, service, category, agent, max(seq),
+            coalesce(sum(cost_usd), 0),
+            coalesce(sum(cost_usd) filter (where cost_source = 'estimate'), 0),
+            sum(calls), coalesce(sum(calls) filter (where cost_usd is null), 0),
+            sum(input_tokens)::bigint, sum(output_tokens)::bigint
+        from costbook.entries where {within(subject)} group by 1, 2, 3, 4, 5, 6
+        """,
+        subject._asdict(),
     )
-    return through
+    total, latest = Subtotal(), 0
+    parts: dict[str, dict[str | None, Subtotal]] = {name: {} for name in _PARTS}
+    for phase, provider, model, service, category, agent, seq, *sums in await cursor.fetchall():
+        group, latest = Subtotal(None, *sums), max(latest, seq)
+        total.add(group)
+        names = phase, _called(provider, model, service), category, agent
+        for part, name in zip(parts.values(), names, strict=True):
+            part.setdefault(name, Subtotal(name)).add(group)
+    found = Summary(*subject, total, {k: _dearest(v.values()) for k, v in parts.items()}, [], [])
+    found.executions = await executions.tree(db, *subject)
+    await _add_budgets(db, found, await _attributes(db, found, latest), cache)
+    return found
 
 
-def _fine(after: int, through: int) -> str:
-    """One pass over the log, from which each summary is rolled up."""
-    attributes = _listed(dict.fromkeys(name for each in SUMMARIES for name in each.attributes))
-    sums = ", ".join(f"sum({value})::{_type(name)} as {name}" for name, value in MEASURES.items())
-    # Every zone's offset is a whole number of quarter hours.
-    return f"""fine as materialized (
-        select date_trunc('day', quarter) as day, date_bin('1 hour', quarter, 'epoch') as hour, *
-        from (
-            select date_bin('15 minutes', counted_at, 'epoch') as quarter, booked_month,
-                {attributes}, {sums}
-            from costbook.entries where seq > {after} and seq <= {through}
-            group by 1, 2, {attributes}
-        ) as quarters
-    )"""
+def _called(provider: str | None, model: str | None, service: str | None) -> str | None:
+    return full_name(provider, model) if model else service
 
 
-def _rolled_up(summary: Summary) -> str:
-    attributes = _listed(summary.attributes)
-    sums = ", ".join(f"sum({name})::{_type(name)}" for name in MEASURES)
-    return f"""
-        select {summary.grain}, booked_month,
-            substr(sha256(textsend(row({attributes})::text)), 1, 16), {attributes}, {sums}
-        from fine group by 1, 2, {attributes}
-    """
+def _dearest(parts: Iterable[Subtotal]) -> list[Subtotal]:
+    counted = (part for part in parts if part.calls or part.cost_usd)
+    return sorted(counted, key=lambda part: (-part.cost_usd, part.name or ""))[:MOST_PARTS]
 
 
-def _columns(summary: Summary) -> str:
-    return _listed(("at", "booked_month", "key", *summary.attributes, *MEASURES))
+async def _attributes(db: Database, found: Summary, latest: int) -> Attributes:
+    """Whose the latest call was; an execution may be paused before it has made any."""
+    call = Attributes(tenant=found.tenant)
+    if latest:
+        columns = ", ".join(f'"{name}"' for name in _WHO)
+        cursor = await db.execute(
+            f"select {columns} from costbook.entries where seq = %s", [latest]
+        )
+        row = zip(_WHO, (await cursor.fetchall())[0], strict=True)
+        call = msgspec.structs.replace(call, **{name: value for name, value in row if value})
+        call.ancestors = tuple(call.ancestors)
+    if found.scope == "thread":
+        call.thread = found.key
+        roots = [each for each in found.executions if each.parent is None]
+        own = roots[-1] if roots and roots[-1].id not in call.lineage else None
+    else:
+        own = next((each for each in found.executions if each.id == found.key), None)
+    if own:
+        call.app, call.workflow, call.user = own.app, own.workflow, own.user
+        call.thread, call.execution = own.thread, own.id
+        call.ancestors = await executions.ancestors(db, own)
+    return call
 
 
-def _count_unequal(name: str, stored: str, due: str) -> str:
-    return f"""
-        select '{name}', count(*) from (
-            select from ({stored} union all {due}) as either group by either having count(*) <> 2
-        ) as unequal
-    """
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(f'"{name}"' for name in names)
-
-
-def _type(measure: str) -> str:
-    return "numeric" if measure.endswith("_usd") else "bigint"
+async def _add_budgets(db: Database, found: Summary, call: Attributes, cache: ConfigCache) -> None:
+    config = cache.config
+    while True:
+        sheet = Worksheet(config, datetime.now(UTC))
+        route = config.router.route(call, sheet.minute)
+        if await sheets.load(Transaction(db, read_only=True), sheet, [route]):
+            break
+        config = await cache.refresh(db)
+    for place in route:
+        found.budgets += counter_status(sheet, place).limits
+        notes = sheet.counters[place.id].notes
+        if notes and notes.approval:
+            pending = await approvals.list_approvals(db, id=notes.approval, status="pending")
+            found.approvals += (each.approval for each in pending)
+    if stopped := config.stop_on(call):
+        found.stop = Stopped(stopped[0], found.tenant, stopped[1], stopped[2].reason)

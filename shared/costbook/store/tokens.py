@@ -13,9 +13,8 @@ from costbook.core import values
 from costbook.core.errors import InvalidInputError, NotFoundError
 from costbook.core.faults import field
 from costbook.core.text import quoted
-from costbook.store import tenants
+from costbook.store import audit, tenants
 from costbook.store.database import Database, Transaction
-from costbook.wire.codec import encode
 
 NamedRole = Literal["admin", "worker", "viewer"]
 Role = Literal[NamedRole, "thread"]
@@ -153,5 +152,5 @@ async def tidy(db: Database) -> None:
 
 
 async def _audit(transaction: Transaction, actor: str, action: str, token: Token) -> None:
-    subject = encode((token.name, token.tenant or ""))
-    await transaction.call("put_audit", actor.encode(), action.encode(), subject, encode(token))
+    audit.add(transaction, actor, action, (token.name, token.tenant or ""), token)
+    await transaction.flush()

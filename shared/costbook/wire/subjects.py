@@ -8,7 +8,7 @@ CHECK = "costbook.check"  # worker to enforcer, request and reply
 HELLO = "costbook.hello"  # worker to any service, request and reply
 NOTICES = "costbook.notices"  # enforcer to everyone
 WAKE = "costbook.internal.wake"  # to the enforcer: there are notices to broadcast
-RECORDED = "costbook.internal.recorded"  # to the API: these tenants have new events
+RECORDED = "costbook.internal.recorded"  # to the API: there are new events
 
 RECEIPT_HEADER = "Costbook-Receipt-To"
 BRIEF_HEADER = "Costbook-Brief"  # any value: leave the budgets' states out of the receipts

@@ -4,12 +4,16 @@ from typing import Annotated
 
 import typer
 
-from costbook.cli.listing import AsJson, Limit, Tenant, print_json, print_rows, say, when
+from costbook.cli.options import AsJson, Limit, Tenant
+from costbook.cli.output import print_json, print_table, say, when
 from costbook.cli.session import actor, with_database
 
 app = typer.Typer()
 group = typer.Typer(no_args_is_help=True, help="Let paused work go on, or not.")
 app.add_typer(group, name="approvals", rich_help_panel="Budgets and prices")
+
+
+Id = Annotated[str, typer.Argument(help="From `costbook approvals list`.")]
 
 
 @group.command("list")
@@ -32,18 +36,18 @@ def list_(
             each.status + (f" by {each.decided_by}" if each.decided_by else ""),
             when(each.opened_at),
             each.approval.tenant,
-            each.approval.needed and each.approval.state.amount(each.approval.needed),
+            each.approval.state.amount(each.approval.needed) if each.approval.needed else None,
             each.approval.state,
         )
         for each in found
     ]
     headers = ("Id", "Status", "Opened", "Tenant", "Call needs", "Paused because")
-    print_rows(headers, rows, "Nothing waits for approval.", limit)
+    print_table(headers, rows, "Nothing waits for approval.", limit)
 
 
 @group.command()
 def approve(
-    id: str,
+    id: Id,
     amount: Annotated[
         str | None,
         typer.Option(help="In the paused limit's unit. By default, the limit over again."),
@@ -59,7 +63,7 @@ def approve(
 
 
 @group.command()
-def reject(id: str) -> None:
+def reject(id: Id) -> None:
     """Leave the limit standing: the paused calls are refused."""
     from costbook.store.approvals import decide
 

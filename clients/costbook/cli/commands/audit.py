@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from costbook.cli.listing import AsJson, Limit, Tenant, print_json, print_rows, when
+from costbook.cli.options import AsJson, Limit, Tenant
+from costbook.cli.output import print_json, print_table, when
 from costbook.cli.session import with_database
 
 app = typer.Typer()
@@ -40,4 +41,4 @@ def audit(
         )
         for each in found
     ]
-    print_rows(("When", "Who", "Did", "To", "Detail"), rows, "No changes are logged.", limit)
+    print_table(("When", "Who", "Did", "To", "Detail"), rows, "No changes are logged.", limit)

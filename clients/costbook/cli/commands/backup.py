@@ -5,14 +5,16 @@ from typing import Annotated
 
 import typer
 
-from costbook.cli.finance import reading, writing
-from costbook.cli.listing import say
+from costbook.cli.files import reading, writing
+from costbook.cli.output import say
 
 app = typer.Typer()
 
 
 @app.command(rich_help_panel="Operate")
-def backup(file: Path) -> None:
+def backup(
+    file: Annotated[Path, typer.Argument(help="Where to write; - is standard output.")],
+) -> None:
     """Save the ledger, from one snapshot. Safe while traffic runs."""
     from costbook.cli import dumps
 
@@ -23,7 +25,7 @@ def backup(file: Path) -> None:
 
 @app.command(rich_help_panel="Operate")
 def restore(
-    file: Path,
+    file: Annotated[Path, typer.Argument(help="From `costbook backup`.")],
     data: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A new folder for `costbook up --data`.")
     ] = None,

@@ -7,18 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from costbook.cli.listing import (
-    AsJson,
-    DryRun,
-    Limit,
-    Overwrite,
-    Tenant,
-    print_json,
-    print_rows,
-    say,
-    when,
-)
-from costbook.cli.session import actor, read_file, with_database
+from costbook.cli.files import read_file
+from costbook.cli.options import AsJson, DryRun, Limit, Overwrite, Tenant
+from costbook.cli.output import print_json, print_table, say, when
+from costbook.cli.session import actor, with_database
 from costbook.core.errors import InvalidInputError
 from costbook.core.text import counted
 
@@ -30,17 +22,24 @@ app = typer.Typer()
 group = typer.Typer(no_args_is_help=True, help="Set and list budgets, and grant more.")
 app.add_typer(group, name="budgets", rich_help_panel="Budgets and prices")
 
-Name = Annotated[str, typer.Argument(metavar="BUDGET")]
+Name = Annotated[str, typer.Argument(metavar="BUDGET", help="The budget's name.")]
+File = Annotated[Path, typer.Argument(help="A budgets file, in TOML; - is standard input.")]
 Key = Annotated[str | None, typer.Option(help="One value of the budget's scope, such as a tenant.")]
 KeyTenant = Annotated[
     str | None, typer.Option(metavar="NAME", help="The tenant that the key is in.")
 ]
-Usd = Annotated[str | None, typer.Option(metavar="DOLLARS")]
-Count = Annotated[str | None, typer.Option(metavar="N")]
+
+
+def _usd(help: str) -> Any:
+    return typer.Option(metavar="USD", help=help)
+
+
+def _count(help: str) -> Any:
+    return typer.Option(metavar="N", help=help)
 
 
 @group.command()
-def apply(file: Path, dry_run: DryRun = False, overwrite: Overwrite = False) -> None:
+def apply(file: File, dry_run: DryRun = False, overwrite: Overwrite = False) -> None:
     """Make the budgets what FILE says, and show what changes."""
     from costbook.cli.differences import print_applied
     from costbook.core.budget_file import read_budgets
@@ -54,7 +53,7 @@ def apply(file: Path, dry_run: DryRun = False, overwrite: Overwrite = False) -> 
 
 
 @group.command()
-def check(file: Path) -> None:
+def check(file: File) -> None:
     """Report every fault in FILE. Needs no ledger."""
     from costbook.core.budget_file import read_budgets
 
@@ -65,7 +64,7 @@ def check(file: Path) -> None:
 
 @group.command("list")
 def list_(
-    name: Annotated[str | None, typer.Argument(metavar="[BUDGET]")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="[BUDGET]", help="List its keys.")] = None,
     tenant: Tenant = None,
     limit: Limit = 100,
     as_json: AsJson = False,
@@ -79,11 +78,11 @@ def list_(
         if as_json:
             return print_json(keys)
         rows = [(each.key, each.tenant, each.source, described(each.rule)) for each in keys]
-        return print_rows(("Key", "Tenant", "Set by", "Rule"), rows, "No key has a rule.", limit)
+        return print_table(("Key", "Tenant", "Set by", "Rule"), rows, "No key has a rule.", limit)
     listing = with_database(lambda db: budgets.list_budgets(db, tenant=tenant))
     if as_json:
         return print_json(listing)
-    print_rows(
+    print_table(
         ("Budget", "Set by", "Keys", "Rule"),
         [(each.name, each.source, each.keys, described(each.budget)) for each in listing.budgets],
         "There are no budgets, so nothing is capped.",
@@ -98,11 +97,11 @@ def set_(
     name: Name,
     key: Key = None,
     tenant: KeyTenant = None,
-    max_usd: Usd = None,
-    max_tokens: Count = None,
-    max_calls: Count = None,
-    max_in_flight: Count = None,
-    max_depth: Count = None,
+    max_usd: Annotated[str | None, _usd("The limit in dollars.")] = None,
+    max_tokens: Annotated[str | None, _count("Input and output tokens.")] = None,
+    max_calls: Annotated[str | None, _count("Calls.")] = None,
+    max_in_flight: Annotated[str | None, _count("Calls open at once.")] = None,
+    max_depth: Annotated[str | None, _count("Levels of children.")] = None,
     action: Annotated[str | None, typer.Option(help="stop, pause, wait, warn or none.")] = None,
     exempt: Annotated[bool, typer.Option("--exempt", help="Only count this key.")] = False,
     scope: Annotated[str | None, typer.Option(help="app, tenant, user, tag:NAME, ...")] = None,
@@ -115,9 +114,11 @@ def set_(
     ] = None,
     enforce: Annotated[str | None, typer.Option(help="hard or soft.")] = None,
     thresholds: Annotated[str | None, typer.Option(help="Percentages, as in 50,75,100.")] = None,
-    self_approve_usd: Usd = None,
-    child_max_usd: Usd = None,
-    child_max_tokens: Count = None,
+    self_approve_usd: Annotated[
+        str | None, _usd("What an end user may approve on a pause.")
+    ] = None,
+    child_max_usd: Annotated[str | None, _usd("Each child execution's default limit.")] = None,
+    child_max_tokens: Annotated[str | None, _count("The same, in tokens.")] = None,
 ) -> None:
     """Make or change a budget, or with --key one key's rule. Fields not given stay."""
     others = ("name", "key", "tenant", "match", "exempt")
@@ -176,9 +177,9 @@ def policy(
 def grant(
     name: Name,
     key: Annotated[str, typer.Option(help="The tenant, user, execution or other key.")],
-    usd: Usd = None,
-    tokens: Count = None,
-    calls: Count = None,
+    usd: Annotated[str | None, _usd("Dollars to add.")] = None,
+    tokens: Annotated[str | None, _count("Tokens to add.")] = None,
+    calls: Annotated[str | None, _count("Calls to add.")] = None,
     tenant: KeyTenant = None,
     execution: Annotated[str | None, typer.Option(help="The one that a caller is within.")] = None,
     on: Annotated[

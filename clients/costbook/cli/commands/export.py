@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from costbook.cli.finance import Month, Since, Until, Where, progress_bar, selected, writing
-from costbook.cli.listing import Tenant
-from costbook.cli.session import read_file, with_database
+from costbook.cli.files import read_file, writing
+from costbook.cli.options import Month, Since, Tenant, Until, Where, selected
+from costbook.cli.output import progress_bar
+from costbook.cli.session import with_database
 from costbook.core.errors import InvalidInputError
 from costbook.core.text import counted
 
@@ -29,7 +30,9 @@ _BY_SUFFIX: dict[str, Format] = {
 @app.command(rich_help_panel="Finance")
 def export(
     file: Annotated[Path, typer.Argument(help="Where to write; - is standard output.")] = Path("-"),
-    format: Annotated[Format | None, typer.Option(show_default="by the file's ending")] = None,
+    format: Annotated[
+        Format | None, typer.Option(help="The layout.", show_default="by the file's ending")
+    ] = None,
     since: Since = None,
     until: Until = None,
     month: Month = None,
@@ -65,8 +68,8 @@ def export(
         with progress_bar("Exporting", wanted=not to_screen) as progress:
             snapshot = await exports.export(
                 db,
+                selection,
                 format,
-                **selection._asdict(),
                 after=after,
                 zero_billed=zero_billed,
                 progress=progress,
@@ -80,7 +83,7 @@ def export(
                     mark.write(f"{snapshot.cursor}\n".encode())
         summary = f"Exported {counted(snapshot.rows, 'row')}."
         if format == "focus" and not cursor:
-            (total,) = await spend(db, **selection._asdict())
+            (total,) = await spend(db, selection)
             if total.unpriced_calls > 0:
                 summary += f" FOCUS cannot show {counted(total.unpriced_calls, 'unpriced call')}."
         return summary

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from costbook.cli.listing import AsJson, Limit, Tenant, print_json, print_rows, say, when
+from costbook.cli.options import AsJson, Limit, Tenant
+from costbook.cli.output import print_json, print_table, say, when
 from costbook.cli.session import actor, with_database
 from costbook.core.errors import InvalidInputError
 from costbook.core.money import ZERO, dollars
@@ -35,12 +36,14 @@ def list_(tenant: Tenant = None, limit: Limit = 100, as_json: AsJson = False) ->
         for hold in found
     ]
     headers = ("Id", "Tenant", "Admitted", "Held", "Call to", "Execution")
-    print_rows(headers, rows, "There are no unsettled holds.", limit)
+    print_table(headers, rows, "There are no unsettled holds.", limit)
 
 
 @group.command()
 def clear(
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="From `costbook holds list`.")
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every unsettled hold.")] = False,
     tenant: Tenant = None,
 ) -> None:

@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
-from costbook.cli.finance import DateOrder, DecimalMark, Encoding, progress_bar, reading, style_of
-from costbook.cli.session import actor, shown, with_database
+from costbook.cli.files import reading
+from costbook.cli.options import DateOrder, DecimalMark, Encoding, style_of
+from costbook.cli.output import progress_bar, shown
+from costbook.cli.session import actor, with_database
 from costbook.core.money import dollars
 from costbook.core.text import counted
 
@@ -16,8 +18,10 @@ app = typer.Typer()
 @app.command("import", rich_help_panel="Finance")
 def import_(
     file: Annotated[Path, typer.Argument(help="CSV or JSON Lines; - is standard input.")],
-    tenant: Annotated[str | None, typer.Option(help="Whose every row is.")] = None,
-    timezone: Annotated[str | None, typer.Option(help="Of the times that name none.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="The tenant of every row.")] = None,
+    timezone: Annotated[
+        str | None, typer.Option(help="The zone of times that have no offset.")
+    ] = None,
     date_order: DateOrder = None,
     decimal_mark: DecimalMark = None,
     encoding: Encoding = "utf-8",

@@ -6,16 +6,10 @@ from typing import Annotated
 
 import typer
 
-from costbook.cli.listing import (
-    AsJson,
-    DryRun,
-    Limit,
-    Overwrite,
-    print_json,
-    print_rows,
-    say,
-)
-from costbook.cli.session import actor, read_file, with_database
+from costbook.cli.files import read_file
+from costbook.cli.options import AsJson, DryRun, Limit, Overwrite
+from costbook.cli.output import print_json, print_table, say
+from costbook.cli.session import actor, with_database
 from costbook.core.errors import InvalidInputError, UnavailableError
 
 app = typer.Typer()
@@ -23,7 +17,8 @@ group = typer.Typer(no_args_is_help=True, help="See and set what models cost.")
 app.add_typer(group, name="prices", rich_help_panel="Budgets and prices")
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="Such as openai:gpt-4.1.")]
-Rate = Annotated[str | None, typer.Option(metavar="DOLLARS")]
+Rate = Annotated[str | None, typer.Option(metavar="USD", help="For a million tokens.")]
+File = Annotated[Path, typer.Argument(help="A prices file, in TOML; - is standard input.")]
 
 _DOWNLOAD_SECONDS = 60
 _MOST_NAMED = 20
@@ -55,7 +50,7 @@ def list_(
         for each in found
     ]
     headers = ("Model", "Input", "Cache read", "Output", "Source", "")
-    print_rows(headers, rows, "No price matches.", limit)
+    print_table(headers, rows, "No price matches.", limit)
 
 
 @group.command()
@@ -75,7 +70,7 @@ def show(
     say(f"{found.source} {found.name}" + (f" (alias {found.alias})" if found.alias else ""))
     if not found.exact:
         say("The name matches only loosely, so its calls are recorded as estimates.")
-    print_rows(("Rate", "Value"), flat(found.rates).items(), "")
+    print_table(("Rate", "Value"), flat(found.rates).items())
     for version in found.versions if len(found.versions) > 1 else ():
         say(f"Version: {described(version)}")
 
@@ -90,9 +85,11 @@ def set_(
     cache_write_per_1m: Rate = None,
     cache_write_1h_per_1m: Rate = None,
     reasoning_per_1m: Rate = None,
-    web_search_per_1k: Rate = None,
+    web_search_per_1k: Annotated[
+        str | None, typer.Option(metavar="USD", help="For a thousand searches.")
+    ] = None,
     rate: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=DOLLARS", help="Any other rate; repeatable.")
+        list[str] | None, typer.Option(metavar="NAME=USD", help="Any other rate; repeatable.")
     ] = None,
     alias: Annotated[str | None, typer.Option(metavar="MODEL", help="Use its rates.")] = None,
     effective_from: Annotated[
@@ -132,7 +129,7 @@ def delete(name: Model) -> None:
 
 
 @group.command()
-def apply(file: Path, dry_run: DryRun = False, overwrite: Overwrite = False) -> None:
+def apply(file: File, dry_run: DryRun = False, overwrite: Overwrite = False) -> None:
     """Make the prices set here what FILE says, and show what changes."""
     from costbook.cli.differences import print_applied
     from costbook.core.price_file import read_prices

@@ -6,10 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from costbook.cli.finance import Reason, pairs
-from costbook.cli.listing import AsJson, Limit, Tenant, print_json, print_rows, say, when
-from costbook.cli.session import actor, read_file, with_database
+from costbook.cli.files import read_file
+from costbook.cli.options import AsJson, Limit, Reason, Tenant
+from costbook.cli.output import print_json, print_table, say, when
+from costbook.cli.session import actor, with_database
 from costbook.core.money import dollars
+from costbook.core.values import pairs
 
 app = typer.Typer()
 group = typer.Typer(no_args_is_help=True, help="Events that could not be booked.")
@@ -37,7 +39,7 @@ def list_(
         return print_json(found)
     rows = [(e.id, when(e.at), e.status, e.tenant, e.event_id, e.reason) for e in found]
     headers = ("Item", "When", "Status", "Tenant", "Event", "Why")
-    print_rows(headers, rows, "Nothing is in quarantine.", limit)
+    print_table(headers, rows, "Nothing is in quarantine.", limit)
 
 
 @group.command()
@@ -75,7 +77,9 @@ def retry(
 
 @group.command()
 def dismiss(
-    items: Annotated[list[int], typer.Argument(min=1, max=2**63 - 1, metavar="ITEM...")],
+    items: Annotated[
+        list[int], typer.Argument(min=1, max=2**63 - 1, metavar="ITEM...", help="Their numbers.")
+    ],
     reason: Reason = "",
 ) -> None:
     """Give up on some. They stay on record, and are never booked."""

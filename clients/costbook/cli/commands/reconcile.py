@@ -5,19 +5,12 @@ from typing import Annotated
 
 import typer
 
-from costbook.cli.finance import (
-    DateOrder,
-    DecimalMark,
-    Encoding,
-    Where,
-    pairs,
-    print_figures,
-    reading,
-    style_of,
-)
-from costbook.cli.listing import AsJson, print_json, say
+from costbook.cli.files import reading
+from costbook.cli.options import AsJson, DateOrder, DecimalMark, Encoding, Where, style_of
+from costbook.cli.output import print_json, print_table, say
 from costbook.cli.session import with_database
 from costbook.core.money import ZERO, dollars
+from costbook.core.values import pairs
 
 app = typer.Typer()
 
@@ -26,8 +19,10 @@ app = typer.Typer()
 def reconcile(
     file: Annotated[Path, typer.Argument(help="CSV or JSON Lines: date, model, cost_usd.")],
     provider: Annotated[str | None, typer.Option(help="Whose figures they are.")] = None,
-    timezone: Annotated[str, typer.Option(help="Of the provider's days.")] = "UTC",
-    tolerance: Annotated[str, typer.Option(metavar="USD", help="For a day and model.")] = "0.01",
+    timezone: Annotated[str, typer.Option(help="The zone of the provider's days.")] = "UTC",
+    tolerance: Annotated[
+        str, typer.Option(metavar="USD", help="The difference allowed on a line.")
+    ] = "0.01",
     where: Where = None,
     everything: Annotated[bool, typer.Option("--all", help="Also the lines that agree.")] = False,
     date_order: DateOrder = None,
@@ -65,7 +60,7 @@ def reconcile(
         ]
         if rows:
             amounts = ("Provider USD", "Ledger USD", "Difference", "Estimated", "Unpriced calls")
-            print_figures(("Day", "Provider", "Model", *amounts), rows)
+            print_table(("Day", "Provider", "Model", *amounts), rows)
         theirs = dollars(sum((line.provider_usd for line in lines), ZERO))
         ours = dollars(sum((line.ledger_usd for line in lines), ZERO))
         say(

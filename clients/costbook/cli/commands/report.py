@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from costbook.cli.finance import Month, Since, Until, Where, print_figures, selected
-from costbook.cli.listing import AsJson, Tenant, print_json
+from costbook.cli.options import AsJson, Month, Since, Tenant, Until, Where, selected
+from costbook.cli.output import print_json, print_table
 from costbook.cli.session import with_database
 from costbook.core.money import dollars, plain
 from costbook.core.text import counted
@@ -37,10 +37,13 @@ def report(
     tenant: Tenant = None,
     where: Where = None,
     timezone: Annotated[
-        str | None, typer.Option(help="Of days.", show_default="the books'")
+        str | None,
+        typer.Option(help="The zone of hours, days and weeks.", show_default="the books'"),
     ] = None,
     cents: Annotated[bool, typer.Option("--cents", help="Round so that the lines add up.")] = False,
-    format: Literal["table", "csv", "json"] = "table",
+    format: Annotated[
+        Literal["table", "csv", "json"], typer.Option(help="How to print it.")
+    ] = "table",
     as_json: AsJson = False,
 ) -> None:
     """Show spend, net of corrections. Without a range, all of it."""
@@ -93,6 +96,6 @@ def _print_table(found: "Report") -> None:
     if found.by:
         rows.append(("Total", *[""] * (len(found.by) - 1), *figures(total)))
     names = [name if ":" in name else name.capitalize() for name in found.by]
-    print_figures((*names, "Calls", "Input tokens", "Output tokens", "USD"), rows)
+    print_table((*names, "Calls", "Input tokens", "Output tokens", "USD"), rows)
     unpriced = counted(total.unpriced_calls, "unpriced call")
     typer.echo(f"{dollars(total.estimated_usd)} of this is estimated. It leaves out {unpriced}.")

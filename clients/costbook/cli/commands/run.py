@@ -9,7 +9,9 @@ app = typer.Typer()
 
 @app.command(rich_help_panel="Run", context_settings={"allow_interspersed_args": False})
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="The program and its arguments.")
+    ],
     max_usd: Annotated[
         str | None, typer.Option(metavar="USD", help="The cap. Budgets apply as well.")
     ] = None,

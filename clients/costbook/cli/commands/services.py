@@ -31,6 +31,18 @@ def enforcer(host: Host = "127.0.0.1", port: ProbePort = None) -> None:
 
 
 @app.command(rich_help_panel="Run")
+def api(
+    host: Host = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8000,
+) -> None:
+    """Run the HTTP API and the dashboard."""
+    from costbook.api.service import Api
+    from costbook.service.runtime import serve
+
+    serve(Api, host, port)
+
+
+@app.command(rich_help_panel="Run")
 def migrate() -> None:
     """Create the database's schema, or bring it up to date."""
     from costbook.store.migrate import migrate

@@ -8,11 +8,11 @@ import typer
 from costbook.core.text import counted
 
 app = typer.Typer()
-spool = typer.Typer(help="Records left on this host by workers that ended.", no_args_is_help=True)
-app.add_typer(spool, name="spool", rich_help_panel="Operate")
+group = typer.Typer(help="Records left on this host by workers that ended.", no_args_is_help=True)
+app.add_typer(group, name="spool", rich_help_panel="Operate")
 
 
-@spool.command()
+@group.command()
 def drain(
     timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for receipts.")] = 120,
 ) -> None:
@@ -31,4 +31,4 @@ def drain(
     sent, others = asyncio.run(send())
     typer.echo(f"Sent {counted(sent, 'record')}, and had each one's receipt.")
     if others:
-        typer.echo(f"{others:,} spools in {default_root()} belong to other ledgers, and stay.")
+        typer.echo(f"Left in {default_root()}, for other ledgers: {counted(others, 'spool')}.")

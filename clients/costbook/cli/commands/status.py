@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from costbook.cli.listing import AsJson, Tenant, print_json
+from costbook.cli.options import AsJson, Tenant
+from costbook.cli.output import print_json
 from costbook.cli.session import with_database
 
 app = typer.Typer()

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from costbook.cli.listing import say
+from costbook.cli.output import say
 from costbook.cli.session import actor, with_database
 from costbook.core.errors import InvalidInputError
 
@@ -22,7 +22,9 @@ def stop(
     ] = None,
     tenant: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Alone, all of it; else where the other is found."),
+        typer.Option(
+            metavar="NAME", help="The tenant to stop, or whose execution or thread it is."
+        ),
     ] = None,
     reason: Annotated[str, typer.Option(help="Workers are told it.")] = "",
     undo: Annotated[bool, typer.Option("--undo", help="Let it run again.")] = False,

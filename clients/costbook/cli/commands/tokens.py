@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from costbook.cli.listing import AsJson, Tenant, print_json, print_rows, say, when
+from costbook.cli.options import AsJson, Tenant
+from costbook.cli.output import print_json, print_table, say, when
 from costbook.cli.session import actor, with_database
 
 app = typer.Typer()
@@ -49,11 +50,13 @@ def list_(tenant: Tenant = None, as_json: AsJson = False) -> None:
         for t in found
     ]
     headers = ("Name", "Role", "Tenant", "Created", "By", "Expires")
-    print_rows(headers, rows, "There are no tokens: costbook tokens create NAME --role admin")
+    print_table(headers, rows, "There are no tokens: costbook tokens create NAME --role admin")
 
 
 @group.command()
-def revoke(name: str, tenant: Tenant = None) -> None:
+def revoke(
+    name: Annotated[str, typer.Argument(help="The token's name.")], tenant: Tenant = None
+) -> None:
     """End a token, its open streams, and the thread tokens that it made."""
     from costbook.store import tokens
 

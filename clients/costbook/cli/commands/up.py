@@ -9,7 +9,7 @@ from typing import Annotated
 import platformdirs
 import typer
 
-from costbook.cli.session import read_file
+from costbook.cli.files import read_file
 from costbook.core.errors import InvalidInputError
 from costbook.wire import settings
 

@@ -1,10 +1,10 @@
-"""Proving the counters, summaries and closed months against the log, and restoring them."""
+"""Proving the counters, rollups and closed months against the log, and restoring them."""
 
 from typing import TYPE_CHECKING
 
 import typer
 
-from costbook.cli.listing import say
+from costbook.cli.output import say
 from costbook.cli.session import actor, with_database
 from costbook.core.text import counted
 
@@ -19,7 +19,7 @@ _ALTERED = "The log of a closed month was altered; only a backup can mend that."
 
 @app.command(rich_help_panel="Operate")
 def verify() -> None:
-    """Check counters, summaries and closed months against the log. Exits with 1 if any differs."""
+    """Check counters, rollups and closed months against the log. Exits with 1 if any differs."""
     from costbook.store.finance import proof
 
     found = with_database(proof.verify)
@@ -30,19 +30,19 @@ def verify() -> None:
         raise typer.Exit(1)
     say(
         f"Verified: {found.counters.counters:,} counters agree with {found.counters.entries:,} "
-        f"entries, as do the summaries and {counted(found.closed_months, 'closed month')}."
+        f"entries, as do the rollups and {counted(found.closed_months, 'closed month')}."
     )
 
 
 @app.command(rich_help_panel="Operate")
 def rebuild() -> None:
-    """Restore the counters and summaries from the log. Safe while traffic runs."""
+    """Restore the counters and rollups from the log. Safe while traffic runs."""
     from costbook.store.finance import proof
 
     found = with_database(lambda db: proof.rebuild(db, actor()))
     _show(found)
     mended = counted(found.differences - len(found.altered), "difference")
-    say(f"Mended {mended} in {found.counters.counters:,} counters and the summaries.")
+    say(f"Mended {mended} in {found.counters.counters:,} counters and the rollups.")
     if found.altered:
         say(_ALTERED)
         raise typer.Exit(1)
@@ -52,7 +52,7 @@ def _show(found: "Proof") -> None:
     for place, budget, field, stored, expected in found.counters.differences[:_MOST_SHOWN]:
         where = " ".join(filter(None, (budget or place.scope, place.key, place.period.name)))
         say(f"{where}: {field} is {stored:,}, and the log gives {expected:,}")
-    for name, rows in found.summaries.items():
-        say(f"summary {name}: differs from the log in {counted(rows, 'row')}")
+    for name, rows in found.rollups.items():
+        say(f"rollup {name}: differs from the log in {counted(rows, 'row')}")
     for line in found.altered:
         say(line)

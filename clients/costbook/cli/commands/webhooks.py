@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from costbook.cli.listing import AsJson, print_json, print_rows, say, when
+from costbook.cli.options import AsJson
+from costbook.cli.output import print_json, print_table, say, when
 from costbook.cli.session import actor, with_database
 from costbook.core.errors import UnavailableError
 
@@ -13,10 +14,13 @@ group = typer.Typer(no_args_is_help=True, help="Send budget alerts to a URL, or 
 app.add_typer(group, name="webhooks", rich_help_panel="Budgets and prices")
 
 
+Name = Annotated[str, typer.Argument(help="The webhook's name.")]
+
+
 @group.command()
 def add(
-    name: str,
-    url: Annotated[str, typer.Argument(envvar="COSTBOOK_WEBHOOK_URL")],
+    name: Name,
+    url: Annotated[str, typer.Argument(envvar="COSTBOOK_WEBHOOK_URL", help="Where to POST.")],
     form: Annotated[
         str | None, typer.Option(help="standard, or slack (the default for Slack's URLs).")
     ] = None,
@@ -63,11 +67,11 @@ def list_(as_json: AsJson = False) -> None:
         for each in found
     ]
     headers = ("Name", "Host", "Form", "Kinds", "Tenant", "Delivered", "Pending", "Failed", "Error")
-    print_rows(headers, rows, "There are no webhooks.")
+    print_table(headers, rows, "There are no webhooks.")
 
 
 @group.command()
-def remove(name: str) -> None:
+def remove(name: Name) -> None:
     """Remove a webhook, with whatever it has not yet received."""
     from costbook.store import webhooks
 
@@ -76,11 +80,11 @@ def remove(name: str) -> None:
 
 
 @group.command()
-def test(name: str) -> None:
+def test(name: Name) -> None:
     """Have the enforcer send a test message, and show how that went."""
     from costbook.store import deliveries
 
-    outcome = with_database(lambda db: deliveries.send_test(db, name))
-    if outcome.error:
-        raise UnavailableError(f"the test was not delivered: {outcome.error}")
+    attempt = with_database(lambda db: deliveries.send_test(db, name))
+    if attempt.error:
+        raise UnavailableError(f"the test was not delivered: {attempt.error}")
     say(f"{name} accepted the test.")

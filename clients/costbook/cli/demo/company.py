@@ -17,6 +17,7 @@ from costbook.core.errors import CostbookError
 from costbook.sdk import AsyncClient, AsyncRun, Usage
 from costbook.store import budgets, database, log, spend
 from costbook.store.config import ConfigCache
+from costbook.store.selection import Selection
 from costbook.wire.codec import read_events
 
 _BUDGETS = b"""
@@ -64,7 +65,7 @@ async def _record_history(database_url: str, random: Random) -> None:
         await log.record(db, cache, read_events(_TROUBLE))
         # So that one tenant is near its limit, at any time of day.
         midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
-        (today,) = await spend.spend(db, since=midnight, where={"tenant": "acme"})
+        (today,) = await spend.spend(db, Selection(midnight, where={"tenant": "acme"}))
         acme_usd = (today.cost_usd * Decimal("1.15")).quantize(Decimal(1), ROUND_UP)
         editor = budgets.Editor(db, "costbook demo")
         await editor.set_key("tenant-daily", "acme", {"max_usd": acme_usd})

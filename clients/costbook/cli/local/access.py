@@ -1,13 +1,12 @@
 """A local stack's ports and passwords. They are kept, so that workers outlast a restart."""
 
-import os
 import secrets
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
+from costbook.cli.files import writing
 from costbook.cli.local.child import is_left_over
 from costbook.cli.local.ports import free_port, is_free
 from costbook.core.errors import InvalidInputError
@@ -50,7 +49,8 @@ def settle_access(folder: Path, names: Iterable[str], api_port: int | None) -> A
             port = free_port()
         ports.setdefault(name, port)
     access.ports = ports
-    write_private(file, msgspec.json.encode(access))
+    with writing(file) as output:
+        output.write(msgspec.json.encode(access))
     return access
 
 
@@ -62,14 +62,6 @@ async def settle_token(db: Database, folder: Path) -> str:
     if any((t.name, t.tenant) == (_TOKEN_NAME, None) for t in await tokens.list_tokens(db)):
         await tokens.revoke(db, _TOKEN_NAME, actor="costbook up")
     issued = await tokens.create(db, _TOKEN_NAME, "admin", actor="costbook up")
-    write_private(file, issued.secret.encode())
+    with writing(file) as output:
+        output.write(issued.secret.encode())
     return issued.secret
-
-
-def write_private(file: Path, content: bytes) -> None:
-    """Whole or not at all, and readable by its owner only."""
-    with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
-        draft.write(content)
-        draft.flush()
-        os.fsync(draft.fileno())
-    os.replace(draft.name, file)

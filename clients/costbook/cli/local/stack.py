@@ -12,7 +12,8 @@ from typing import Self
 
 import psycopg
 
-from costbook.cli.local.access import settle_access, settle_token, write_private
+from costbook.cli.files import writing
+from costbook.cli.local.access import settle_access, settle_token
 from costbook.cli.local.child import Child, try_lock
 from costbook.cli.local.nats import Nats
 from costbook.cli.local.ports import HOST
@@ -137,7 +138,8 @@ class LocalStack:
         self.env["COSTBOOK_TOKEN"] = token
         self._cleanup.callback(self.env_file.unlink, missing_ok=True)
         lines = (f"{name}={value}\n" for name, value in self.env.items())
-        write_private(self.env_file, "".join(lines).encode())
+        with writing(self.env_file) as output:
+            output.write("".join(lines).encode())
 
     def _claim_folder(self) -> None:
         if self._kept_folder is None:

@@ -47,7 +47,8 @@ def configured(given: Any) -> Iterator[None]:
     except CostbookError as error:
         if isinstance(error, ModelError):
             raise
-        kind: Any = _final(type(error))  # type: ignore[arg-type]
+        kind: Any = type(error)
+        kind = _final(kind)
         final = kind.__new__(kind, *error.args)
         vars(final).update(vars(error))
         raise final.with_traceback(error.__traceback__) from error.__cause__

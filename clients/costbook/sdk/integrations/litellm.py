@@ -195,8 +195,8 @@ class _Exchange:
         """None if it is no stream. It stays the same object, as callers test its class."""
         if not (hasattr(result, "__next__") or hasattr(result, "__anext__")):
             return None
-        stream = result if hasattr(result, "__dict__") else _Holder(result)
-        stream.__class__ = _following(type(stream))  # type: ignore[arg-type]
+        stream: Any = result if hasattr(result, "__dict__") else _Holder(result)
+        stream.__class__ = _following(stream.__class__)
         vars(stream)[MARK] = self
         self.guard.outlive(stream)
         return stream

@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import threading
+from functools import partial
 from types import ModuleType
 from typing import Any, TypeVar, Unpack, overload
 
@@ -77,10 +78,14 @@ def _integration(library: str) -> Any:
     )
 
 
+def _hook(library: str, module: ModuleType) -> None:
+    _integration(library).install(module)
+
+
 def _install(library: str) -> None:
     """Frameworks call these two clients, which is where a request can be read and closed."""
     with _installing:
         for name in (*_HTTP, library):
             if name not in _installed:
                 _installed.add(name)
-                when_imported(LIBRARIES[name], lambda m, name=name: _integration(name).install(m))  # type: ignore[misc]
+                when_imported(LIBRARIES[name], partial(_hook, name))

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -141,14 +141,14 @@ def _request_stream(original: Any) -> Any:
 
 
 async def _events(guard: Guard, stream: Any, events: Any, parameters: Any) -> AsyncIterator[Any]:
-    async def observed() -> AsyncIterator[Any]:
+    async def observed() -> AsyncGenerator[Any, None]:
         try:
             async for event in events:
                 yield event
         finally:
             guard.observe(stream.get())  # before the call is booked, however it ends
 
-    async with contextlib.aclosing(events), contextlib.aclosing(observed()) as source:  # type: ignore[type-var]
+    async with contextlib.aclosing(events), contextlib.aclosing(observed()) as source:
         try:
             while (event := await guard.apull(source)) is not None:
                 yield event

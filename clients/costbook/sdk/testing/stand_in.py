@@ -14,7 +14,7 @@ from costbook.core.budget_file import read_budgets
 from costbook.core.budget_plan import Plan
 from costbook.core.config import Kind, Setting, SettingName, Stop
 from costbook.core.errors import CostbookError, UnavailableError
-from costbook.core.events import Entry
+from costbook.core.events import Entry, Event
 from costbook.core.memory import MemoryLedger
 from costbook.core.money import ZERO, Amount, usd
 from costbook.core.price_file import read_prices
@@ -151,8 +151,8 @@ class StandIn:
         with self._working() as now:
             items = read_events(data)
             for item in items:
-                if queued_at := getattr(item, "queued_at", None):
-                    item.queued_at = queued_at + self._ahead  # type: ignore[union-attr]
+                if isinstance(item, Event) and item.queued_at:
+                    item.queued_at += self._ahead
             receipts = self._ledger.record(items, now)
         if listener:
             listener(receipts.receipts[0], receipts.budgets)

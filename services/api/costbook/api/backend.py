@@ -1,8 +1,7 @@
 """What the routes work with."""
 
 import contextlib
-import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from starlette.requests import Request
@@ -12,8 +11,6 @@ from costbook.api.feeds import Feeds
 from costbook.api.pools import Pool
 from costbook.api.privacy import Sight
 from costbook.api.problems import forbidden
-from costbook.core.answers import Receipts
-from costbook.core.events import Event, Rejected
 from costbook.service.decider import Decider
 from costbook.service.recorder import Recorder
 from costbook.service.runtime import Service
@@ -21,15 +18,12 @@ from costbook.store.database import Database
 from costbook.store.tokens import Token
 from costbook.wire import subjects
 
-_STALLED_SECONDS = 4
-
 
 class Backend:
     def __init__(self, service: Service) -> None:
         self.service, self.cache = service, service.cache
         self.gate = Gate()
-        self._recorder = Recorder(service)
-        self._uncommitted, self._progressed_at = 0, 0.0
+        self.recorder = Recorder(service, stalled_seconds=4)
         self.decider = Decider(service.cache, self.wake_enforcer)
         self.reading = Pool(4, limit_seconds=15)
         self.reporting = Pool(2, limit_seconds=30)
@@ -39,27 +33,12 @@ class Backend:
         self.pools = (self.reading, self.reporting, self.exporting, self.changing, streaming)
         self.feeds = Feeds(streaming, service.cache)
 
-    async def record(self, items: Sequence[Event | Rejected], *, brief: bool) -> Receipts:
-        if not self._uncommitted:
-            self._progressed_at = time.monotonic()
-        self._uncommitted += 1
-        try:
-            receipts = await self._recorder.record(items, brief=brief)
-        finally:
-            self._uncommitted -= 1
-        self._progressed_at = time.monotonic()
-        return receipts
-
-    def problems(self) -> list[str]:
-        stalled = self._uncommitted and time.monotonic() - self._progressed_at > _STALLED_SECONDS
-        return [f"no event has been committed for {_STALLED_SECONDS} s"] if stalled else []
-
     async def wake_enforcer(self) -> None:
         await self.service.connection.publish(subjects.WAKE, b"")
 
 
 @dataclass(slots=True)
-class Caller:
+class Bearer:
     """One request, whose token has been let in."""
 
     backend: Backend

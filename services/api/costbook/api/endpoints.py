@@ -1,6 +1,6 @@
 """Makes a route of a function: its token is checked, and its messages are msgspec's.
 
-The function takes a Caller, perhaps a `body`, and FastAPI's path and query parameters.
+The function takes a Bearer, perhaps a `body`, and FastAPI's path and query parameters.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from costbook.api.access import Allow
-from costbook.api.backend import Backend, Caller
+from costbook.api.backend import Backend, Bearer
 from costbook.api.problems import RefusedError, response_to
 from costbook.core import values
 from costbook.core.attributes import MAX_NAME_LENGTH, MAX_TAG_VALUE_LENGTH
@@ -49,7 +49,7 @@ class Endpoint:
         self.method, self.path, self.allow, self.handler = method, path, allow, handler
         signature = inspect.signature(handler)
         parameters = dict(signature.parameters)
-        del parameters["caller"]
+        del parameters["bearer"]
         body = parameters.pop("body", None)
         self._decode = body and msgspec.json.Decoder(body.annotation, float_hook=Decimal).decode
         self.parameters = list(parameters.values())
@@ -58,19 +58,19 @@ class Endpoint:
 
     async def respond(self, backend: Backend, request: Request, **given: Any) -> Response:
         try:
-            caller = await self._admit(backend, request)
+            bearer = await self._admit(backend, request)
             if self.parameters:
                 given |= _path_names(request, given)
             if self._decode:
                 given["body"] = decoded(self._decode, await read_body(request))
-            result = await self.handler(caller, **given)
+            result = await self.handler(bearer, **given)
             if isinstance(result, Response):
                 return result
             return Response(encode(result), media_type="application/json")
         except Exception as error:
             return response_to(error)
 
-    async def _admit(self, backend: Backend, request: Request) -> Caller:
+    async def _admit(self, backend: Backend, request: Request) -> Bearer:
         scheme, _, secret = request.headers.get("authorization", "").partition(" ")
         # EventSource cannot send a header. URLs get logged, so only a thread's token may go there.
         in_url = not scheme and "text/event-stream" in self.gives
@@ -83,7 +83,7 @@ class Endpoint:
         if in_url and token.role != "thread":
             raise RefusedError(401, "unauthorized", "only a thread's token may be in the URL")
         self.allow.enforce(token)
-        return Caller(backend, request, token, digest)
+        return Bearer(backend, request, token, digest)
 
 
 class Routes(list[Endpoint]):

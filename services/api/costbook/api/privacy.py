@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from costbook.core.answers import BudgetState, Decision, Notice, Receipts
 from costbook.core.budgets import REFUSING
+from costbook.core.conditions import REFUSING_CONDITIONS, Condition
 from costbook.core.config import Config
-from costbook.core.standing import REFUSING_CONDITIONS, Condition
-from costbook.store.activity import Summary
 from costbook.store.budgets import concerns
+from costbook.store.summaries import Summary
 from costbook.store.tokens import Token
 
 _SHARED = "a budget that this tenant shares with others has no room for this"
@@ -52,12 +52,12 @@ class Sight:
         """An unseen budget shows only in the condition, and only once it refuses calls."""
         told = replace(summary, budgets=[], approvals=[])
         conditions = {"stopped" if summary.stop else "ok"}
-        for meter in summary.budgets:
-            if self._sees_in(summary, meter.state):
-                told.budgets.append(meter)
-                conditions.add(meter.condition)
-            elif meter.condition in REFUSING_CONDITIONS and meter.state.action in REFUSING:
-                conditions.add(meter.condition)
+        for limit in summary.budgets:
+            if self._sees_in(summary, limit.state):
+                told.budgets.append(limit)
+                conditions.add(limit.condition)
+            elif limit.condition in REFUSING_CONDITIONS and limit.state.action in REFUSING:
+                conditions.add(limit.condition)
         told.approvals = [a for a in summary.approvals if self._sees_in(summary, a.state)]
         told.condition = min(conditions, key=get_args(Condition).index)
         if self._thread is not None and summary.stop:  # the reason was written for colleagues
@@ -90,5 +90,5 @@ class Sight:
 
 
 def _executions(summary: Summary) -> set[str]:
-    above = (meter.state.key for meter in summary.budgets if meter.state.scope == "execution")
+    above = (limit.state.key for limit in summary.budgets if limit.state.scope == "execution")
     return {*above, *(each.id for each in summary.executions)}

@@ -69,7 +69,7 @@ class Api(Service):
         await nats.subscribe(subjects.NOTICES, cb=self._notice)
 
     def own_problems(self) -> list[str]:
-        return self._backend.problems()
+        return self._backend.recorder.problems()
 
     async def stop_intake(self) -> None:
         self._backend.feeds.close()

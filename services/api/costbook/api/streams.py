@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from starlette.responses import Response, StreamingResponse
 
 from costbook.api.access import TRUST_SECONDS
-from costbook.api.backend import Caller
+from costbook.api.backend import Bearer
 from costbook.api.feeds import MOST_READERS, MOST_READERS_OF_THREAD_TOKEN, wait_for
 from costbook.core.errors import CostbookError
 from costbook.store.activity import Subject
@@ -16,24 +16,24 @@ MEDIA_TYPE = "text/event-stream"
 _KEEP_ALIVE_SECONDS = 15
 
 
-def stream(caller: Caller, subject: Subject) -> Response:
-    most = MOST_READERS_OF_THREAD_TOKEN if caller.token.thread else MOST_READERS
-    caller.backend.feeds.refuse_if_full(caller.digest, most)
+def stream(bearer: Bearer, subject: Subject) -> Response:
+    most = MOST_READERS_OF_THREAD_TOKEN if bearer.token.thread else MOST_READERS
+    bearer.backend.feeds.refuse_if_full(bearer.digest, most)
     unbuffered = {"X-Accel-Buffering": "no"}
-    return StreamingResponse(_events(caller, subject), headers=unbuffered, media_type=MEDIA_TYPE)
+    return StreamingResponse(_events(bearer, subject), headers=unbuffered, media_type=MEDIA_TYPE)
 
 
-async def _events(caller: Caller, subject: Subject) -> AsyncIterator[bytes]:
-    feeds, seen, sent = caller.backend.feeds, None, None
-    with feeds.reading(subject, caller.digest) as reader:
+async def _events(bearer: Bearer, subject: Subject) -> AsyncIterator[bytes]:
+    feeds, seen, sent = bearer.backend.feeds, None, None
+    with feeds.reading(subject, bearer.digest) as reader:
         yield b"retry: 1000\n\n"
         sent_at = time.monotonic()
         while not (reader.ended or feeds.closed):
             try:
-                await caller.backend.gate.admit(caller.digest)
+                await bearer.backend.gate.admit(bearer.digest)
             except CostbookError:
                 return  # the reconnection is told why
-            text, sight, summary = b"", caller.sight, reader.summary
+            text, sight, summary = b"", bearer.sight, reader.summary
             if summary is not seen and summary:
                 seen, told = summary, sight.summary(summary)
                 if told != sent:  # else its timing would tell of a budget that is not shown

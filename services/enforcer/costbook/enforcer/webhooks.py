@@ -13,7 +13,7 @@ import httpx
 from costbook.service.runtime import log_failure
 from costbook.store import deliveries
 from costbook.store.database import Database, Link
-from costbook.store.deliveries import ATTEMPT_SECONDS, Delivery, Outcome
+from costbook.store.deliveries import ATTEMPT_SECONDS, Attempt, Delivery
 from costbook.wire.webhooks import body_of, headers_for
 
 log = logging.getLogger("costbook")
@@ -54,14 +54,14 @@ class Sender:
             del self._sending[webhook]
 
     async def _deliver(self, client: httpx.AsyncClient, delivery: Delivery) -> None:
-        outcome = await _post(client, delivery)
-        status = await self._query(partial(deliveries.finish, delivery=delivery, outcome=outcome))
-        if outcome.error:
+        attempt = await _post(client, delivery)
+        status = await self._query(partial(deliveries.finish, delivery=delivery, attempt=attempt))
+        if attempt.error:
             then = "will try again" if status == "pending" else "gave up"
-            log.warning("webhook %s: %s; %s", delivery.name, outcome.error, then)
+            log.warning("webhook %s: %s; %s", delivery.name, attempt.error, then)
 
 
-async def _post(client: httpx.AsyncClient, delivery: Delivery) -> Outcome:
+async def _post(client: httpx.AsyncClient, delivery: Delivery) -> Attempt:
     """An error is told in our own words: a library's could repeat the URL."""
     body = body_of(delivery.form, delivery.notice, delivery.queued_at)
     headers = headers_for(delivery.secret, delivery.id, body, datetime.now(UTC))
@@ -73,13 +73,13 @@ async def _post(client: httpx.AsyncClient, delivery: Delivery) -> Outcome:
         ):
             status, retry_after = response.status_code, response.headers.get("retry-after", "")
     except TimeoutError:
-        return Outcome(f"no answer in {ATTEMPT_SECONDS} seconds")
+        return Attempt(f"no answer in {ATTEMPT_SECONDS} seconds")
     except Exception as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            return Outcome("its certificate is not trusted")
+            return Attempt("its certificate is not trusted")
         connected = not isinstance(error, httpx.ConnectError)
-        return Outcome(f"failed with {type(error).__name__}" if connected else "could not connect")
+        return Attempt(f"failed with {type(error).__name__}" if connected else "could not connect")
     if 200 <= status < 300:
-        return Outcome()
+        return Attempt()
     reason = f"answered {status}" + (", and redirects are not followed" * (300 <= status < 400))
-    return Outcome(reason, status == 410, int(retry_after[:9]) if retry_after.isdecimal() else 0)
+    return Attempt(reason, status == 410, int(retry_after[:9]) if retry_after.isdecimal() else 0)

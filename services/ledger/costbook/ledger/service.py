@@ -16,7 +16,7 @@ from costbook.core.events import Event, Rejected
 from costbook.ledger import stream
 from costbook.service.recorder import Recorder
 from costbook.service.runtime import RETRY_SECONDS, Service, log_failure
-from costbook.store import summaries
+from costbook.store import rollups
 from costbook.store.database import Link
 from costbook.wire import subjects
 from costbook.wire.codec import MAX_MESSAGE_BYTES, encode, read_events
@@ -26,7 +26,6 @@ _RECEIPT_ADDRESS = re.compile(
     re.escape(subjects.RECEIPT_PREFIX) + r"[\w-]{1,64}(\.[\w-]{1,64}){0,3}", re.A
 )
 _MOST_UNCOMMITTED = 3000
-_STALLED_SECONDS = 15
 
 
 class Ledger(Service):
@@ -34,12 +33,11 @@ class Ledger(Service):
 
     def __init__(self) -> None:
         super().__init__()
-        self._recorder = Recorder(self)
+        self._recorder = Recorder(self, stalled_seconds=15)
         self._fold_link = Link(timeout_seconds=60)
         self._puller: stream.Puller | None = None
         self._consuming = False
-        self._uncommitted = 0
-        self._progressed_at = self._reported_at = 0.0
+        self._reported_at = 0.0
         self._room = asyncio.Event()
 
     def start_loops(self) -> None:
@@ -59,13 +57,13 @@ class Ledger(Service):
             await self._puller.stop()
 
     def own_problems(self) -> list[str]:
-        if self._uncommitted and time.monotonic() - self._progressed_at > _STALLED_SECONDS:
-            return [f"nothing has been committed for {_STALLED_SECONDS} s"]
-        return [] if self._consuming else ["not consuming the stream"]
+        return self._recorder.problems() or (
+            [] if self._consuming else ["not consuming the stream"]
+        )
 
     async def _pull(self) -> None:
         await self.connection.ready.wait()
-        while self._uncommitted >= _MOST_UNCOMMITTED or self.stopping:
+        while self._recorder.uncommitted >= _MOST_UNCOMMITTED or self.stopping:
             self._room.clear()
             await self._room.wait()
         puller = self._puller
@@ -82,7 +80,7 @@ class Ledger(Service):
             await asyncio.sleep(0.05)
 
     async def _fold(self) -> None:
-        while await self._fold_link.run(summaries.fold):
+        while await self._fold_link.run(rollups.fold):
             pass
 
     async def _measure_lag(self) -> None:
@@ -94,33 +92,31 @@ class Ledger(Service):
             _LAG.set((consumer.num_pending or 0) + (consumer.num_ack_pending or 0))
 
     def _take(self, message: Msg) -> None:
-        items = read_events(message.data)
-        if not self._uncommitted:
-            self._progressed_at = time.monotonic()
-        self._uncommitted += len(items) or 1
-        self.spawn(self._commit(message, items))
+        self.spawn(self._commit(message, read_events(message.data)))
 
     async def _commit(self, message: Msg, items: list[Event | Rejected]) -> None:
         headers = message.headers or {}
         address = headers.get(subjects.RECEIPT_HEADER, "")
         wanted = _RECEIPT_ADDRESS.fullmatch(address)
+        with self._recorder.owing(items):
+            brief = not wanted or subjects.BRIEF_HEADER in headers
+            receipts = await self._record(items, brief=brief)
+            if wanted:
+                await self.connection.publish(address, fitted(receipts))
+            await self.connection.publish(message.reply, b"")
+        if self._recorder.uncommitted < _MOST_UNCOMMITTED:
+            self._room.set()
+
+    async def _record(self, items: list[Event | Rejected], *, brief: bool) -> Receipts:
+        """However long the database is away: a message is never dropped."""
         while True:
             try:
-                brief = not wanted or subjects.BRIEF_HEADER in headers
-                receipts = await self._recorder.record(items, brief=brief)
-                break
+                return await self._recorder.record(items, brief=brief)
             except Exception as error:
                 if time.monotonic() - self._reported_at > 5:
                     self._reported_at = time.monotonic()
                     log_failure(error)
                 await asyncio.sleep(RETRY_SECONDS)
-        if wanted:
-            await self.connection.publish(address, fitted(receipts))
-        await self.connection.publish(message.reply, b"")
-        self._uncommitted -= len(items) or 1
-        self._progressed_at = time.monotonic()
-        if self._uncommitted < _MOST_UNCOMMITTED:
-            self._room.set()
 
 
 def fitted(receipts: Receipts) -> bytes:

@@ -8,13 +8,13 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from costbook.core import values
 from costbook.core.config import Books, Setting
 from costbook.core.errors import CostbookError, InvalidInputError
 from costbook.core.periods import period_at
-from costbook.store import config, summaries
+from costbook.store import config, rollups
 from costbook.store.database import Database
 from costbook.store.finance.export import Progress, export
+from costbook.store.selection import Selection
 
 
 class NotReadyError(CostbookError):
@@ -54,13 +54,14 @@ class _Reckoning:
         self._sums: list[Decimal] = [Decimal(0)] * 5
 
     async def advance(self, db: Database, progress: Progress | None = None) -> Figures:
-        stretch = await export(db, month=self._month, after=self._cursor, progress=progress)
+        stretch = await export(
+            db, Selection(month=self._month), after=self._cursor, progress=progress
+        )
         async for piece in stretch.pages() if self._cursor else stretch:
             self._hash.update(piece)
         self._cursor = stretch.cursor
         sums = ", ".join(
-            f"coalesce(sum({summaries.MEASURES[name]}), 0)"
-            for name in Figures.__struct_fields__[1:5]
+            f"coalesce(sum({rollups.MEASURES[name]}), 0)" for name in Figures.__struct_fields__[1:5]
         )
         cursor = await db.execute(
             f"select count(*), {sums} from costbook.entries"
@@ -99,8 +100,10 @@ async def close(
     async with config.changing(db, actor) as change:
         books = change.config.books
         forced_past = await check(books)
-        figures = msgspec.structs.astuple(await reckoning.advance(db))
-        closed = Closed(*figures, month, change.now, actor, forced_past)  # type: ignore[call-arg]
+        figures = msgspec.structs.asdict(await reckoning.advance(db))
+        closed = Closed(
+            **figures, month=month, closed_at=change.now, closed_by=actor, forced_past=forced_past
+        )
         await db.execute(
             f"insert into costbook.closes ({', '.join(Closed.__struct_fields__)})"
             f" values ({', '.join('%s' for _ in Closed.__struct_fields__)})",
@@ -130,41 +133,6 @@ async def differences(db: Database, closed: Sequence[Closed]) -> list[str]:
                     f"and the log gives {getattr(now, name)}"
                 )
     return found
-
-
-async def set_timezone(db: Database, timezone: str, *, actor: str) -> str:
-    """Refused if it would put an entry in another month than the one that it is booked in."""
-    timezone = values.timezone(timezone)
-    async with config.changing(db, actor, hold_traffic=False) as change:
-        books = change.config.books
-        if books.timezone == timezone:
-            return timezone
-        if books.closed:
-            raise InvalidInputError("the books' time zone cannot change once a month is closed")
-        await summaries.reset(db, timezone)
-        checked = await _refuse_moves(db, timezone, 0)
-        await change.call("lock_all")
-        await _refuse_moves(db, timezone, checked)
-        change.put([Setting("books", (), Books(timezone))], "cli")
-    await summaries.catch_up(db)
-    return timezone
-
-
-async def _refuse_moves(db: Database, timezone: str, after: int) -> int:
-    await summaries.use_timezone(db, timezone)
-    cursor = await db.execute(
-        "select max(seq), count(*) filter (where date_trunc('month', counted_at) <> booked_month)"
-        " from costbook.entries where seq > %s",
-        (after,),
-    )
-    ((last, moved),) = await cursor.fetchall()
-    if moved:
-        raise InvalidInputError(
-            f"in {timezone}, {moved:,} of the entries would belong to another month than the one "
-            "they are booked in; set the time zone on a new ledger, and import an export there "
-            "with --ignore booked_month"
-        )
-    return int(last or after)
 
 
 async def _obstacles(db: Database, month: date, books: Books) -> list[str]:

@@ -1,8 +1,7 @@
 """The log as a file. It only grows, in order of seq, so a last seq is a whole snapshot."""
 
 import re
-from collections.abc import AsyncIterator, Callable, Mapping
-from datetime import date, datetime
+from collections.abc import AsyncIterator, Callable
 from typing import Literal
 
 import msgspec
@@ -10,7 +9,7 @@ from psycopg import sql
 
 from costbook.core.columns import COLUMNS
 from costbook.core.errors import InvalidInputError
-from costbook.store import summaries
+from costbook.store import rollups
 from costbook.store.database import Database
 from costbook.store.finance import layouts
 from costbook.store.finance.layouts import Layout
@@ -84,35 +83,26 @@ class Export(msgspec.Struct):
 
 async def export(
     db: Database,
+    selection: Selection,
     format: Format = "csv",
     *,
-    tenant: str | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
-    month: date | None = None,
-    where: Mapping[str, str] = {},
     after: str | None = None,
     zero_billed: bool = False,
     for_tenant: bool = False,
     progress: Progress | None = None,
 ) -> Export:
-    """Take a snapshot of `finance.entries`. Bad arguments raise here, before any byte is made.
+    """Take a snapshot of `finance.entries`. A bad cursor raises here, before any byte is made.
 
     `after` is an earlier export's cursor. `zero_billed` sets FOCUS's BilledCost to 0.
     `for_tenant` leaves out which other tenant a reassigned event came from.
     """
-    if format not in MEDIA_TYPES:
-        raise InvalidInputError(f"format: is one of {', '.join(MEDIA_TYPES)}")
-    where = where if tenant is None else {**where, "tenant": tenant}
-    selection = Selection(since, until, month, where)
-    selection.condition()
     start = await _place_of(db, after) if after else 0
     cursor = await db.execute(
         f"select seq, {_MARK} from costbook.entries order by seq desc limit 1"
     )
     through, mark = await cursor.fetchone() or (0, "0-0")
     if format == "focus":
-        state = await summaries.folded(db)
+        state = await rollups.folded(db)
         layout = layouts.focus(state.timezone, zero_billed=zero_billed)
     elif format == "jsonl":
         layout = layouts.json_lines()

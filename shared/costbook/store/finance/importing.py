@@ -19,7 +19,7 @@ from costbook.core.history_file import Past, read_history
 from costbook.core.money import ZERO
 from costbook.core.table_file import column_name
 from costbook.core.worksheet import Worksheet
-from costbook.store import log, summaries
+from costbook.store import audit, log, rollups
 from costbook.store.config import ConfigCache
 from costbook.store.database import Database, Transaction
 from costbook.store.finance import stored
@@ -76,9 +76,9 @@ async def import_history(
                 progress(min(done + _ROWS_PER_LOCK, result.rows), result.rows)
     if result.added:
         async with Transaction(db) as transaction:
-            detail = encode({"entries": result.added, "cost_usd": result.cost_usd})
-            transaction.queue("put_audit", actor.encode(), b"import", encode([name]), detail)
-        await summaries.catch_up(db)
+            detail = {"entries": result.added, "cost_usd": result.cost_usd}
+            audit.add(transaction, actor, "import", [name], detail)
+        await rollups.catch_up(db)
     return result
 
 

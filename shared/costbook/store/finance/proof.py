@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from costbook.store import projection, summaries
+from costbook.store import projection, rollups
 from costbook.store.config import changing
 from costbook.store.database import Database
 from costbook.store.finance import closing
@@ -10,13 +10,13 @@ from costbook.store.finance import closing
 
 class Proof(NamedTuple):
     counters: projection.Verification
-    summaries: dict[str, int]  # wrong rows, by summary
+    rollups: dict[str, int]  # wrong rows, by rollup
     closed_months: int
     altered: list[str]  # in closed months; nothing but a backup can mend these
 
     @property
     def differences(self) -> int:
-        return len(self.counters.differences) + sum(self.summaries.values()) + len(self.altered)
+        return len(self.counters.differences) + sum(self.rollups.values()) + len(self.altered)
 
 
 async def verify(db: Database) -> Proof:
@@ -25,16 +25,16 @@ async def verify(db: Database) -> Proof:
 
 
 async def rebuild(db: Database, actor: str) -> Proof:
-    """Restore the counters and summaries that differ, and return what was found."""
+    """Restore the counters and rollups that differ, and return what was found."""
     found = await _with_the_rest(db, await projection.rebuild(db, actor))
-    if found.summaries:
-        await summaries.refold(db)
+    if found.rollups:
+        await rollups.refold(db)
         async with changing(db, actor, hold_traffic=False) as change:
-            change.audit("rebuild", (), {"summaries": found.summaries})
+            change.audit("rebuild", (), {"rollups": found.rollups})
     return found
 
 
 async def _with_the_rest(db: Database, counters: projection.Verification) -> Proof:
     closed = await closing.closed_months(db)
-    wrong = await summaries.differences(db)
+    wrong = await rollups.differences(db)
     return Proof(counters, wrong, len(closed), await closing.differences(db, closed))

@@ -12,7 +12,7 @@ from costbook.core.answers import Receipt
 from costbook.core.errors import InvalidInputError, NotFoundError
 from costbook.core.events import Event, Rejected
 from costbook.core.text import storable
-from costbook.store import log
+from costbook.store import audit, log
 from costbook.store.config import ConfigCache
 from costbook.store.database import Database, Transaction
 from costbook.wire.codec import encode, read_events
@@ -20,7 +20,6 @@ from costbook.wire.codec import encode, read_events
 Status = Literal["open", "retried", "dismissed"]
 
 BODY_BYTES_LISTED = 4096
-_ONE = "id = %(id)s and (%(tenant)s::text is null or tenant = %(tenant)s)"
 
 
 class Quarantined(msgspec.Struct):
@@ -31,7 +30,7 @@ class Quarantined(msgspec.Struct):
     tenant: str | None
     event_id: str | None
     reason: str
-    body: str  # the start of it
+    body: str = ""  # the start of it
 
 
 async def list_quarantined(
@@ -55,15 +54,16 @@ async def list_quarantined(
         """,
         {"tenant": tenant, "status": status, "after": after, "limit": limit},
     )
-    return [
-        Quarantined(*row[:-1], body=storable(row[-1].decode(errors="replace")))  # type: ignore[misc]
-        for row in await cursor.fetchall()
-    ]
+    found = []
+    for *columns, start in await cursor.fetchall():
+        found.append(item := Quarantined(*columns))
+        item.body = storable(start.decode(errors="replace"))
+    return found
 
 
-async def body_of(db: Database, id: int, *, tenant: str | None = None) -> bytes:
+async def body_of(db: Database, id: int) -> bytes:
     """All of it, as it arrived."""
-    return (await _find(db, id, tenant))[2]
+    return (await _find(db, id))[2]
 
 
 async def retry(
@@ -71,7 +71,6 @@ async def retry(
     id: int,
     *,
     actor: str,
-    tenant: str | None = None,
     changes: Mapping[str, Any] = {},
     body: bytes | None = None,
     cache: ConfigCache | None = None,
@@ -80,7 +79,7 @@ async def retry(
 
     If it still cannot be booked, this raises InvalidInputError and the item stays open.
     """
-    at, status, stored = await _find(db, id, tenant)
+    at, status, stored = await _find(db, id)
     if status != "open":
         raise InvalidInputError(f"quarantined item {id} is already {status}")
     body = stored if body is None else body
@@ -88,8 +87,6 @@ async def retry(
     for item in read_events(_changed(body, changes) if changes else body):
         if isinstance(item, Rejected):
             raise InvalidInputError(f"it still cannot be booked: {item.reason}")
-        if tenant not in (None, item.tenant):
-            raise InvalidInputError(f"tenant: must be {tenant}")
         await _refuse_conflict(db, item)
         item.queued_at = item.queued_at or at  # it belongs to the day that it came, not to today
         events.append(item)
@@ -97,23 +94,20 @@ async def retry(
         raise InvalidInputError("it holds no event; dismiss it instead")
     receipts = (await log.record(db, cache or ConfigCache(), events)).each
     detail = {"events": [event.id for event in events], "changes": changes}
-    await _settle(db, id, tenant, "retried", actor, detail)
+    await _settle(db, id, "retried", actor, detail)
     return receipts
 
 
-async def dismiss(
-    db: Database, id: int, *, actor: str, reason: str = "", tenant: str | None = None
-) -> None:
+async def dismiss(db: Database, id: int, *, actor: str, reason: str = "") -> None:
     """It stays on record, and is never booked."""
-    if not await _settle(db, id, tenant, "dismissed", actor, {"reason": values.reason(reason)}):
-        _, status, _ = await _find(db, id, tenant)
+    if not await _settle(db, id, "dismissed", actor, {"reason": values.reason(reason)}):
+        _, status, _ = await _find(db, id)
         raise InvalidInputError(f"quarantined item {id} is already {status}")
 
 
-async def _find(db: Database, id: int, tenant: str | None) -> tuple[datetime, Status, bytes]:
+async def _find(db: Database, id: int) -> tuple[datetime, Status, bytes]:
     cursor = await db.execute(
-        f"select at, status, body from costbook.quarantine where {_ONE}",
-        {"id": id, "tenant": tenant},
+        "select at, status, body from costbook.quarantine where id = %s", (id,)
     )
     if (row := await cursor.fetchone()) is None:
         raise NotFoundError(f"there is no quarantined item {id}")
@@ -141,18 +135,14 @@ def _changed(body: bytes, changes: Mapping[str, Any]) -> bytes:
     return encode({name: v for name, v in {**fields, **changes}.items() if v is not None})
 
 
-async def _settle(
-    db: Database, id: int, tenant: str | None, status: Status, actor: str, detail: Any
-) -> bool:
+async def _settle(db: Database, id: int, status: Status, actor: str, detail: Any) -> bool:
     async with Transaction(db) as transaction:
         await transaction.flush()
         cursor = await db.execute(
-            f"update costbook.quarantine set status = %(status)s where {_ONE} and status = 'open'",
-            {"id": id, "tenant": tenant, "status": status},
+            "update costbook.quarantine set status = %s where id = %s and status = 'open'",
+            (status, id),
         )
         if cursor.rowcount:
-            action = b"retry quarantined" if status == "retried" else b"dismiss quarantined"
-            transaction.queue(
-                "put_audit", actor.encode(), action, encode([str(id)]), encode(detail)
-            )
+            action = "retry" if status == "retried" else "dismiss"
+            audit.add(transaction, actor, f"{action} quarantined", [str(id)], detail)
     return bool(cursor.rowcount)

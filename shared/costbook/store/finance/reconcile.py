@@ -10,6 +10,7 @@ import msgspec
 from costbook.core.invoice_file import InvoiceLine, line_for
 from costbook.core.money import ZERO
 from costbook.store.database import Database
+from costbook.store.selection import Selection
 from costbook.store.spend import spend
 
 
@@ -41,7 +42,7 @@ async def reconcile(
     providers = {line.provider for line in invoice} - {None}
     of_unknown_provider = {line.model for line in invoice if line.provider is None} - {None}
     by = ("day", "provider", "model", "service")
-    for row in await spend(db, by=by, since=since, until=until, where=where, timezone=timezone):
+    for row in await spend(db, Selection(since, until, None, where), by, timezone=timezone):
         day, provider, model, service = row.keys
         assert day
         line = line_for(date.fromisoformat(day), provider, model or service)

@@ -7,9 +7,9 @@ import msgspec
 from costbook.core.cents import in_cents, total_of
 from costbook.store import spend
 from costbook.store.database import Database
+from costbook.store.rollups import MEASURES
 from costbook.store.selection import Selection
 from costbook.store.spend import SpendRow
-from costbook.store.summaries import MEASURES
 
 
 class Report(msgspec.Struct):
@@ -28,7 +28,7 @@ async def report(
 ) -> Report:
     """With `cents`, amounts are rounded so that the rows still add up to the total."""
     by = spend.grouping(by)
-    rows = await spend.spend(db, by=by, timezone=timezone, **selection._asdict())
+    rows = await spend.spend(db, selection, by, timezone=timezone)
     total = SpendRow(())
     for name in MEASURES:
         values = [getattr(row, name) for row in rows]

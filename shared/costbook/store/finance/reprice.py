@@ -9,7 +9,7 @@ from psycopg import sql
 from costbook.core.corrections import correction, repriced
 from costbook.core.events import Entry
 from costbook.core.money import ZERO
-from costbook.store import summaries
+from costbook.store import rollups
 from costbook.store.config import ConfigCache, changing
 from costbook.store.database import Database
 from costbook.store.finance import stored
@@ -45,7 +45,7 @@ async def reprice(
     A month covers the calls that were made in it as well as those booked in it.
     """
     reason, cache = reason if dry_run else stated(reason), ConfigCache()
-    state = await summaries.folded(db)
+    state = await rollups.folded(db)
     in_month: sql.Composable = sql.SQL("true")
     if selection.month:
         in_month = sql.SQL(

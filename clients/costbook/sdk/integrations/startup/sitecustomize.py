@@ -3,16 +3,20 @@
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 
 def _start() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
     # By path, because importing its package would import the SDK into every process.
     path = os.path.join(os.path.dirname(here), "imports.py")
-    imports = {"__name__": "costbook_imports"}
+    imports: dict[str, Any] = {"__name__": "costbook_imports"}
     with open(path, "rb") as file:
         exec(compile(file.read(), path, "exec"), imports)
-    for library, module in imports["LIBRARIES"].items():  # type: ignore[attr-defined]
-        imports["when_imported"](module, lambda _, name=library: _meter(name))  # type: ignore[operator]
+    for library, module in imports["LIBRARIES"].items():
+        imports["when_imported"](module, lambda _, name=library: _meter(name))
 
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     ours = sys.modules.pop(__name__)

@@ -7,7 +7,7 @@ from fastapi import Path
 from msgspec import Meta
 
 from costbook.api.access import OPERATORS, VIEWERS
-from costbook.api.backend import Caller
+from costbook.api.backend import Bearer
 from costbook.api.endpoints import Routes, Tenant
 from costbook.api.paging import Cursor, Limit, Number, Page, page, position_of
 from costbook.core.answers import Receipts
@@ -29,15 +29,15 @@ class Dismissal(msgspec.Struct, forbid_unknown_fields=True):
 
 @routes("GET /v1/quarantine", VIEWERS)
 async def list_quarantined(
-    caller: Caller,
+    bearer: Bearer,
     status: Status = "open",
     tenant: Tenant = None,
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[Quarantined]:
     """Newest first."""
-    tenant, after = caller.tenant(tenant), position_of(cursor, Number)
-    async with caller.backend.reading() as db:
+    tenant, after = bearer.tenant(tenant), position_of(cursor, Number)
+    async with bearer.backend.reading() as db:
         found = await quarantine.list_quarantined(
             db, tenant=tenant, status=status, after=after, limit=limit + 1
         )
@@ -45,18 +45,18 @@ async def list_quarantined(
 
 
 @routes("POST /v1/quarantine/{id}/retry", OPERATORS)
-async def retry_quarantined(caller: Caller, id: Id, body: Retry) -> Receipts:
+async def retry_quarantined(bearer: Bearer, id: Id, body: Retry) -> Receipts:
     """Book it. If it still cannot be booked, it stays in quarantine."""
-    async with caller.changing() as db:
+    async with bearer.changing() as db:
         receipts = await quarantine.retry(
-            db, id, actor=caller.token.actor, changes=body.changes, cache=caller.backend.cache
+            db, id, actor=bearer.token.actor, changes=body.changes, cache=bearer.backend.cache
         )
     return Receipts(receipts)
 
 
 @routes("POST /v1/quarantine/{id}/dismiss", OPERATORS)
-async def dismiss_quarantined(caller: Caller, id: Id, body: Dismissal) -> Dismissal:
+async def dismiss_quarantined(bearer: Bearer, id: Id, body: Dismissal) -> Dismissal:
     """It stays on record, and is never booked."""
-    async with caller.changing() as db:
-        await quarantine.dismiss(db, id, actor=caller.token.actor, reason=body.reason)
+    async with bearer.changing() as db:
+        await quarantine.dismiss(db, id, actor=bearer.token.actor, reason=body.reason)
     return body

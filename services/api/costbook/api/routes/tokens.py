@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.responses import Response
 
 from costbook.api.access import ADMINS, ANYONE, UNBOUND_VIEWERS, WORKERS
-from costbook.api.backend import Caller
+from costbook.api.backend import Bearer
 from costbook.api.endpoints import Routes, Tenant
 from costbook.api.paging import Cursor, Limit, Page, page, position_of
 from costbook.core.attributes import Name
@@ -33,55 +33,55 @@ class NewThreadToken(msgspec.Struct, forbid_unknown_fields=True):
 
 
 @routes("GET /v1/me", ANYONE)
-async def read_own_token(caller: Caller) -> Token:
-    return caller.token
+async def read_own_token(bearer: Bearer) -> Token:
+    return bearer.token
 
 
 @routes("GET /v1/tokens", ADMINS)
 async def list_tokens(
-    caller: Caller, tenant: Tenant = None, cursor: Cursor = None, limit: Limit = 100
+    bearer: Bearer, tenant: Tenant = None, cursor: Cursor = None, limit: Limit = 100
 ) -> Page[Token]:
-    tenant, after = caller.tenant(tenant), position_of(cursor, tuple[str, str], ("", ""))
-    async with caller.backend.reading() as db:
+    tenant, after = bearer.tenant(tenant), position_of(cursor, tuple[str, str], ("", ""))
+    async with bearer.backend.reading() as db:
         found = await tokens.list_tokens(db, tenant=tenant, after=after, limit=limit + 1)
     return page(found, limit, lambda each: (each.name, each.tenant or ""))
 
 
 @routes("POST /v1/tokens", ADMINS)
-async def create_token(caller: Caller, body: NewToken) -> Issued:
+async def create_token(bearer: Bearer, body: NewToken) -> Issued:
     """The secret is not shown again. The token expires no later than the one that made it."""
-    tenant, days = caller.tenant(body.tenant), body.expires_in_days
-    ends = (caller.token.expires_at, datetime.now(UTC) + timedelta(days) if days else None)
-    async with caller.backend.changing() as db:
+    tenant, days = bearer.tenant(body.tenant), body.expires_in_days
+    ends = (bearer.token.expires_at, datetime.now(UTC) + timedelta(days) if days else None)
+    async with bearer.backend.changing() as db:
         return await tokens.create(
             db,
             body.name,
             body.role,
-            actor=caller.token.actor,
+            actor=bearer.token.actor,
             tenant=tenant,
             expires_at=min(filter(None, ends), default=None),
         )
 
 
 @routes("DELETE /v1/tokens/{name}", ADMINS)
-async def revoke_token(caller: Caller, name: str, tenant: Tenant = None) -> Token:
+async def revoke_token(bearer: Bearer, name: str, tenant: Tenant = None) -> Token:
     """Takes effect within a second, and ends the thread tokens that it made."""
-    tenant = caller.tenant(tenant)
-    async with caller.backend.changing() as db:
-        return await tokens.revoke(db, name, actor=caller.token.actor, tenant=tenant)
+    tenant = bearer.tenant(tenant)
+    async with bearer.backend.changing() as db:
+        return await tokens.revoke(db, name, actor=bearer.token.actor, tenant=tenant)
 
 
 @routes("POST /v1/thread-tokens", WORKERS)
-async def create_thread_token(caller: Caller, body: NewThreadToken) -> Issued:
+async def create_thread_token(bearer: Bearer, body: NewThreadToken) -> Issued:
     """For a browser: it reads one thread, which need not have begun, and nothing else."""
-    tenant = caller.charged(body.tenant)
-    async with caller.backend.reading() as db:
+    tenant = bearer.charged(body.tenant)
+    async with bearer.backend.reading() as db:
         return await tokens.create_for_thread(
-            db, caller.token, caller.digest, tenant, body.thread, body.expires_in_seconds
+            db, bearer.token, bearer.digest, tenant, body.thread, body.expires_in_seconds
         )
 
 
 @routes("GET /metrics", UNBOUND_VIEWERS, gives=("text/plain",))
-async def read_metrics(caller: Caller) -> Response:
+async def read_metrics(bearer: Bearer) -> Response:
     """For Prometheus. It needs a token, as this port is the one that tenants reach."""
     return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)

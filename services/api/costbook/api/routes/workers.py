@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from costbook.api.access import WORKERS
-from costbook.api.backend import Caller
+from costbook.api.backend import Bearer
 from costbook.api.endpoints import Routes, read_body
 from costbook.api.problems import RefusedError
 from costbook.core.answers import Decision, Receipts
@@ -22,29 +22,30 @@ _Events = Event | Annotated[list[Event], Meta(max_length=MAX_EVENTS_PER_MESSAGE)
 
 
 @routes("POST /v1/events", WORKERS, takes=_Events)
-async def record_events(caller: Caller) -> Receipts:
+async def record_events(bearer: Bearer) -> Receipts:
     """Answers after the commit, and is safe to repeat. In a list, see each receipt's status.
 
     `Prefer: return=minimal` leaves the budgets' states out.
     """
-    body = await read_body(caller.request)
+    body = await read_body(bearer.request)
     items = read_events(body)
     for item in items:
         if isinstance(item, Event):
-            item.tenant = caller.charged(item.tenant)
+            item.tenant = bearer.charged(item.tenant)
         elif item.tenant is None and item.id is None:  # not even an object: the sender still has it
             raise RefusedError(400, "invalid", f"{item.reason}; nothing was recorded")
-        elif caller.token.tenant is not None:
-            _bind(item, caller.charged(item.tenant or "default"))
-    brief = "return=minimal" in caller.request.headers.get("prefer", "")
-    receipts = await caller.backend.record(items, brief=brief)
+        elif bearer.token.tenant is not None:
+            _bind(item, bearer.charged(item.tenant or "default"))
+    brief = "return=minimal" in bearer.request.headers.get("prefer", "")
+    with bearer.backend.recorder.owing(items):
+        receipts = await bearer.backend.recorder.record(items, brief=brief)
     if len(items) == 1 and not body.lstrip().startswith(b"["):
         (receipt,) = receipts.receipts
         if receipt.status == "conflict":
             raise RefusedError(409, "conflict", f"{receipt.message}; this one is in quarantine")
         if receipt.status == "quarantined":
             raise InvalidInputError(f"{receipt.message}; the event is in quarantine")
-    return caller.sight.receipts(receipts)
+    return bearer.sight.receipts(receipts)
 
 
 def _bind(rejected: Rejected, tenant: str) -> None:
@@ -55,36 +56,36 @@ def _bind(rejected: Rejected, tenant: str) -> None:
 
 
 @routes("POST /v1/check", WORKERS)
-async def check(caller: Caller, body: Check) -> Decision:
+async def check(bearer: Bearer, body: Check) -> Decision:
     """Is any budget exhausted? A refusal is an answer too: see `outcome`."""
     detail = body.detail
-    body.detail = detail or caller.token.tenant is not None
-    decision = await _decide(caller, body)
+    body.detail = detail or bearer.token.tenant is not None
+    decision = await _decide(bearer, body)
     if not detail:
         decision.budgets = None
     return decision
 
 
 @routes("POST /v1/holds", WORKERS)
-async def take_hold(caller: Caller, body: Admit) -> Decision:
+async def take_hold(bearer: Bearer, body: Admit) -> Decision:
     """Make the call only if `outcome` is `allowed`. An event with the same id settles the hold."""
-    return await _decide(caller, body)
+    return await _decide(bearer, body)
 
 
 @routes("POST /v1/holds/renew", WORKERS)
-async def renew_hold(caller: Caller, body: Renew) -> Decision:
+async def renew_hold(bearer: Bearer, body: Renew) -> Decision:
     """Extend a lease. A refusal means that the call must stop."""
-    return await _decide(caller, body)
+    return await _decide(bearer, body)
 
 
 @routes("POST /v1/holds/release", WORKERS)
-async def release_hold(caller: Caller, body: Release) -> Decision:
+async def release_hold(bearer: Bearer, body: Release) -> Decision:
     """Close a hold whose call cost nothing, or whose request got no answer."""
-    return await _decide(caller, body)
+    return await _decide(bearer, body)
 
 
-async def _decide(caller: Caller, request: Check | Admit | Renew | Release) -> Decision:
-    request.tenant = caller.charged(request.tenant)
+async def _decide(bearer: Bearer, request: Check | Admit | Renew | Release) -> Decision:
+    request.tenant = bearer.charged(request.tenant)
     request.validate()
-    (decision,) = await caller.backend.decider.decide(datetime.now(UTC) + _DEADLINE, [request])
-    return caller.sight.decision(decision)
+    (decision,) = await bearer.backend.decider.decide(datetime.now(UTC) + _DEADLINE, [request])
+    return bearer.sight.decision(decision)

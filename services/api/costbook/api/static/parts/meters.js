@@ -67,13 +67,13 @@ export function describe({ scope, period = "none", action, resets_at }) {
 
 /** A budget's fullest counters. */
 export function counters(status) {
-  const rows = status.counters.map(({ tenant, key, condition, meters, spent_usd }) => {
+  const rows = status.counters.map(({ tenant, key, condition, limits, spent_usd }) => {
     const label = [
       keyLink(status.scope, tenant, key),
       tenant && status.scope !== "tenant" && h("span.muted", ` ${tenant}`),
     ];
-    if (!meters.length) return h("li", h("div.line", h("span.clip", label), cost(spent_usd)));
-    return meters.map((each) =>
+    if (!limits.length) return h("li", h("div.line", h("span.clip", label), cost(spent_usd)));
+    return limits.map((each) =>
       meter(label, condition === "stopped" ? { ...each, condition } : each),
     );
   });

@@ -7,12 +7,12 @@ create table costbook.folded (
 create unique index on costbook.folded ((true));
 insert into costbook.folded default values;
 
--- Each summary fills only some of the attributes: see store/summaries.py.
-create table costbook.summaries (
+-- Each rollup fills only some of the attributes: see store/rollups.py.
+create table costbook.rollups (
     at timestamptz not null,  -- when its hour or day starts
     booked_month date not null,
     key bytea not null,  -- a hash of the attributes, which may be too long for an index
-    summary text collate "C" not null,
+    rollup text collate "C" not null,
     calls bigint not null,
     input_tokens bigint not null,
     output_tokens bigint not null,
@@ -32,8 +32,8 @@ create table costbook.summaries (
     phase text collate "C",
     "user" text collate "C",
     tags jsonb,
-    primary key (summary, at, booked_month, key)
-) partition by list (summary);
+    primary key (rollup, at, booked_month, key)
+) partition by list (rollup);
 
 do $$
 declare
@@ -42,8 +42,8 @@ begin
     foreach name in array array[
         'daily', 'daily_work', 'daily_user', 'daily_tags', 'hourly', 'hourly_model', 'hourly_tenant'
     ] loop
-        execute format('create table costbook.%I partition of costbook.summaries
-            for values in (%L) with (fillfactor = 80)', 'summary_' || name, name);
+        execute format('create table costbook.%I partition of costbook.rollups
+            for values in (%L) with (fillfactor = 80)', 'rollup_' || name, name);
     end loop;
 end $$;
 

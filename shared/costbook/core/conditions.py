@@ -19,7 +19,7 @@ _CONDITIONS = get_args(Condition)
 REFUSING_CONDITIONS = _CONDITIONS[:4]
 
 
-class Meter(msgspec.Struct):
+class LimitStatus(msgspec.Struct):
     state: BudgetState
     condition: Condition
 
@@ -34,7 +34,7 @@ class Meter(msgspec.Struct):
         )
 
 
-class Standing(msgspec.Struct):
+class CounterStatus(msgspec.Struct):
     tenant: str
     key: str
     execution: str  # the one that a caller is within
@@ -44,22 +44,22 @@ class Standing(msgspec.Struct):
     unsettled_usd: Decimal
     tokens: int
     calls: int
-    meters: list[Meter]  # one for each limit; none if the key is exempt or only counted
+    limits: list[LimitStatus]  # one for each limit; none if the key is exempt or only counted
 
 
-def standing(sheet: Worksheet, place: Place) -> Standing:
-    counter, meters = sheet.counters[place.id], []
+def counter_status(sheet: Worksheet, place: Place) -> CounterStatus:
+    counter, limits = sheet.counters[place.id], []
     for rule in sheet.rules(place):
         gauges = counter.gauges(rule)
         if rule.max_in_flight is not None:
             gauges.append(("in_flight", rule.max_in_flight, counter.in_flight, 0, 0))
         for gauge in gauges:
             state = sheet.state(place, rule, gauge)
-            meters.append(Meter(state, _condition(sheet, place, rule, state)))
-    conditions: list[Condition] = [meter.condition for meter in meters]
+            limits.append(LimitStatus(state, _condition(sheet, place, rule, state)))
+    conditions: list[Condition] = [limit.condition for limit in limits]
     if (place.scope, place.tenant, place.key) in sheet.config.of("stop"):
         conditions.append("stopped")
-    return Standing(
+    return CounterStatus(
         place.tenant,
         place.key,
         place.execution,
@@ -69,7 +69,7 @@ def standing(sheet: Worksheet, place: Place) -> Standing:
         counter.unsettled_usd,
         counter.spent_tokens,
         counter.spent_calls,
-        meters,
+        limits,
     )
 
 
@@ -90,10 +90,10 @@ def _condition(sheet: Worksheet, place: Place, rule: Rule, state: BudgetState) -
     return "warning" if state.spent * 100 >= state.limit * lowest else "ok"
 
 
-def fullest_first(standings: Iterable[Standing]) -> list[Standing]:
-    def order(each: Standing) -> tuple[object, ...]:
-        share = max((meter.share for meter in each.meters), default=ZERO)
+def fullest_first(counters: Iterable[CounterStatus]) -> list[CounterStatus]:
+    def order(each: CounterStatus) -> tuple[object, ...]:
+        share = max((limit.share for limit in each.limits), default=ZERO)
         refusing = each.condition in REFUSING_CONDITIONS
         return not refusing, -share, -each.spent_usd, each.tenant, each.key
 
-    return sorted(standings, key=order)
+    return sorted(counters, key=order)

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import typer
 
-from costbook.cli.finance import books_timezone, print_figures, progress_bar
-from costbook.cli.listing import AsJson, print_json, say, when
+from costbook.cli.options import AsJson
+from costbook.cli.output import print_json, print_table, progress_bar, say, when
 from costbook.cli.session import actor, with_database
 from costbook.core.money import dollars
 from costbook.core.text import counted
@@ -19,7 +19,7 @@ app.add_typer(group, name="books", rich_help_panel="Finance")
 
 @app.command(rich_help_panel="Finance")
 def close(
-    month: Annotated[str, typer.Argument(metavar="YYYY-MM")],
+    month: Annotated[str, typer.Argument(metavar="YYYY-MM", help="A month that has ended.")],
     force: Annotated[
         bool, typer.Option("--force", help="Even if its figures may change. This is logged.")
     ] = False,
@@ -70,7 +70,7 @@ def months(as_json: AsJson = False) -> None:
         )
         for e in found
     ]
-    print_figures(("Month", "Calls", "USD", "Closed", "By", "Forced"), rows)
+    print_table(("Month", "Calls", "USD", "Closed", "By", "Forced"), rows)
 
 
 @group.command()
@@ -78,7 +78,7 @@ def timezone(
     name: Annotated[str | None, typer.Argument(help="Such as Europe/Berlin.")] = None,
 ) -> None:
     """Show or set the time zone in which months and days begin."""
-    from costbook.store.finance.closing import set_timezone
+    from costbook.store.finance.timezone import books_timezone, set_timezone
 
     if name is None:
         return say(with_database(books_timezone))
@@ -86,7 +86,7 @@ def timezone(
 
 
 @group.command()
-def login(name: Annotated[str, typer.Argument()] = "finance") -> None:
+def login(name: Annotated[str, typer.Argument(help="The login's name.")] = "finance") -> None:
     """Make a Postgres login that can read only the finance views, and print its URL.
 
     Run it again for a new password.

@@ -1,4 +1,4 @@
-"""Spend is the same from the summaries as from the log."""
+"""Spend is the same from the rollups as from the log."""
 
 import asyncio
 import random
@@ -11,9 +11,12 @@ import pytest
 
 from costbook.core.errors import InvalidInputError
 from costbook.core.periods import period_at
-from costbook.store import database, summaries
-from costbook.store.finance import closing, proof
-from costbook.store.spend import spend, threads
+from costbook.store import database, rollups
+from costbook.store.finance import proof
+from costbook.store.finance.timezone import set_timezone
+from costbook.store.selection import Selection
+from costbook.store.spend import spend
+from costbook.store.threads import list_threads
 from tests.finance.books import BUDGETS, START, event, varied_events
 from tests.support.eventually import eventually
 
@@ -31,12 +34,12 @@ def key_of(call, name, timezone):
 
 @pytest.mark.parametrize("books_zone", ["Europe/Berlin", "Asia/Kolkata"])
 async def test_any_grouping_and_range_matches_a_plain_sum(books, books_zone, monkeypatch):
-    monkeypatch.setattr(summaries, "FOLD_ENTRIES", 170)
-    await closing.set_timezone(books.db, books_zone, actor="ana")
+    monkeypatch.setattr(rollups, "FOLD_ENTRIES", 170)
+    await set_timezone(books.db, books_zone, actor="ana")
     since = START + timedelta(days=22)
     events = list(varied_events(900, since=since, days=6))
     receipts = await books.record(*events[:800])
-    await summaries.catch_up(books.db)
+    await rollups.catch_up(books.db)
     receipts += await books.record(*events[800:])
     draw = random.Random(7)
     for _ in range(120):
@@ -51,18 +54,18 @@ async def test_any_grouping_and_range_matches_a_plain_sum(books, books_zone, mon
             wanted = all((call.value(name) or "") == value for name, value in where.items())
             if wanted and (not start or start <= at) and (not end or at < end):
                 due[tuple(key_of(call, n, zone or books_zone) for n in by)] += receipt.cost_usd
-        rows = await spend(books.db, by=by, since=start, until=end, where=where, timezone=zone)
+        rows = await spend(books.db, Selection(start, end, None, where), by, timezone=zone)
         assert {row.keys: row.cost_usd for row in rows} == due, (by, zone, start, end, where)
     assert await books.verified()
 
 
 async def test_threads_page_newest_first_across_the_fold(books):
     await books.record(*(event(n, thread=f"t{n}") for n in range(5)))
-    await summaries.catch_up(books.db)
+    await rollups.catch_up(books.db)
     later = START + timedelta(hours=1)
     await books.record(event("more", "2", later, thread="t1"), event("x", tenant="b", thread="t1"))
     seen, before = [], None
-    while page := await threads(books.db, tenant="default", before=before, limit=2):
+    while page := await list_threads(books.db, tenant="default", before=before, limit=2):
         seen += page
         before = page[-1].last_at, page[-1].tenant, page[-1].thread
     assert [each.thread for each in seen] == ["t1", "t4", "t3", "t2", "t0"]
@@ -84,15 +87,15 @@ async def test_the_ledger_folds_even_the_longest_names(books):
     assert await books.costs("agent") == {long["agent"]: 1}
 
 
-async def test_verify_and_rebuild_cover_summaries_while_others_write_and_fold(books):
+async def test_verify_and_rebuild_cover_rollups_while_others_write_and_fold(books):
     books.stack.budgets(BUDGETS)
     await books.record(*varied_events(100))
-    await summaries.catch_up(books.db)
-    books.sql("update costbook.summary_daily_user set cost_usd = cost_usd + 1e-12")
+    await rollups.catch_up(books.db)
+    books.sql("update costbook.rollup_daily_user set cost_usd = cost_usd + 1e-12")
     books.sql("delete from costbook.threads where tenant = 'acme'")
     result = books.cli("verify", check=False)
     assert result.returncode == 1
-    assert "summary daily_user" in result.stdout and "summary threads" in result.stdout
+    assert "rollup daily_user" in result.stdout and "rollup threads" in result.stdout
 
     async def write():
         for seed in range(2, 40):
@@ -101,12 +104,12 @@ async def test_verify_and_rebuild_cover_summaries_while_others_write_and_fold(bo
     async def fold():
         async with database.connect() as db:
             while not writing.done():
-                await summaries.fold(db)
+                await rollups.fold(db)
 
     writing = asyncio.create_task(write())
     folding = asyncio.gather(fold(), fold())
     async with database.connect() as db:
-        assert (await proof.rebuild(db, "ana")).summaries
+        assert (await proof.rebuild(db, "ana")).rollups
         while not writing.done():
             assert not (await proof.verify(db)).differences
     await asyncio.gather(writing, folding)
@@ -116,4 +119,4 @@ async def test_verify_and_rebuild_cover_summaries_while_others_write_and_fold(bo
 
 async def test_an_unknown_grouping_names_the_choices(books):
     with pytest.raises(InvalidInputError, match=r"tenant.*week"):
-        await spend(books.db, by=["tenant; drop table x"])
+        await spend(books.db, Selection(), ["tenant; drop table x"])
