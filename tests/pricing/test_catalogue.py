@@ -97,6 +97,12 @@ def test_agrees_with_genai_prices(provider):
             # They refuse to guess an overlap that is left out, so state those that are zero.
             overlaps = ["cache_audio_read_tokens", "cache_image_read_tokens"]
             usage = genai_prices.Usage(**dict.fromkeys(overlaps, 0) | counts)
+            if provider.id == "deepseek" and ("v4" in model.id or "flash" in model.id):
+                # They charge peak hours on every day. These began on 17 August 2026, and
+                # stopped at weekends on the 23rd.
+                day = str(at.date())
+                if day < "2026-08-17" or (day >= "2026-08-23" and at.weekday() >= 5):
+                    at = at.replace(hour=15)
             theirs = model.calc_price(
                 usage, provider, genai_request_timestamp=at, price_context=context
             )

@@ -298,6 +298,18 @@ def test_a_hold_looks_one_hour_ahead():
     assert hold("deepseek-v4-flash", at=NOW.replace(hour=5, minute=30)) == 2 * off_peak
 
 
+@pytest.mark.parametrize(
+    ("day", "cost"),
+    [
+        *[("2026-08-14", "0.435"), ("2026-08-22", "1.32"), ("2026-08-23", "0.66")],
+        *[("2027-01-01", "1.32"), ("2027-01-02", "0.66"), ("2027-01-04", "1.32")],
+    ],
+)
+def test_deepseek_has_no_peak_hours_at_weekends(day, cost):
+    at = datetime.fromisoformat(f"{day}T07:00Z")
+    assert BOOK.price(None, "deepseek-v4-pro", None, MILLION, at).cost_usd == Decimal(cost)
+
+
 rates = st.decimals(0, 100, places=9)
 tables = st.fixed_dictionaries(
     {"input_per_1m": rates, "output_per_1m": rates},

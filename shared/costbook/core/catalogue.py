@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import ROUND_HALF_EVEN, Decimal
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -36,6 +36,8 @@ _RATE_NAMES = {name.replace("_per_1m", "_mtok"): name for name in RATES} | {
 # The catalogue has three words for what a response calls its service tier.
 _TIER_KEYS = ("service_tier", "processing", "speed")
 _DAY = timedelta(days=1)
+# The catalogue cannot limit DeepSeek's peak hours to certain days, and says so in its comments.
+_PEAK_HOURS_FROM, _QUIET_WEEKENDS_FROM = date(2026, 8, 17), date(2026, 8, 23)
 
 
 class CatalogueEntry:
@@ -51,8 +53,10 @@ class CatalogueEntry:
         self._constraints: list[Any] = [item.constraint for item in items if item.constraint]
         self._prices: dict[tuple[bool, ...], Price | None] = {}
         self._minimum_audio_seconds = 10 if self.name.startswith("groq:whisper") else 0
+        comments = model.price_comments or ""
         # Google's API bills a retired model at its successor's rates. Vertex does not.
-        rerouted = re.search(r"From (\S{10}) the Gemini API routes", model.price_comments or "")
+        rerouted = re.search(r"From (\S{10}) the Gemini API routes", comments)
+        self._weekday_peaks = provider == "deepseek" and "day-of-week" in comments
         self._frozen_at = None
         if rerouted and provider == "google-vertex":
             self._frozen_at = datetime.fromisoformat(rerouted[1]).replace(tzinfo=UTC) - _DAY
@@ -73,6 +77,8 @@ class CatalogueEntry:
     def price(self, at: datetime) -> Price | None:
         """None for an entry with no rates, which is not the same as a free one."""
         at = min(at, self._frozen_at or at)
+        if self._weekday_peaks and not _has_peak_hours(day := at.astimezone(UTC).date()):
+            at = datetime.combine(day, time(12), UTC)  # off-peak on any day
         key = tuple(constraint.active(at) for constraint in self._constraints)
         if key not in self._prices:
             self._prices[key] = self._build(at)
@@ -92,6 +98,11 @@ class CatalogueEntry:
             service_tiers.pop(standard_name, None)
         minimum = self._minimum_audio_seconds
         return Price(**standard, service_tiers=service_tiers, minimum_audio_seconds=minimum)
+
+
+def _has_peak_hours(day: date) -> bool:
+    """They fall on the same date in UTC as in Beijing."""
+    return day >= _PEAK_HOURS_FROM and (day < _QUIET_WEEKENDS_FROM or day.weekday() < 5)
 
 
 def _arguments(prices: Any) -> dict[str, Any]:
