@@ -34,7 +34,7 @@ def _start(original: Any) -> Any:
             work = thread.run
 
             def inheriting() -> None:
-                del thread.run
+                vars(thread).pop("run", None)  # or it would keep the thread and the run alive
                 context.lend(run)
                 work()
 

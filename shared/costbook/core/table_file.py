@@ -18,7 +18,7 @@ import msgspec
 from costbook.core.attributes import TAG_PREFIX
 from costbook.core.cells import Style
 from costbook.core.errors import InvalidInputError
-from costbook.core.text import is_storable, quoted
+from costbook.core.text import counted, is_storable, quoted
 
 MAX_LINE_CHARACTERS = 2**20
 _MAX_TITLE_LINES = 30
@@ -82,7 +82,9 @@ class Table:
                 if cells != header and any(map(str.strip, cells)):
                     extra = (*cells[width:], *(cells[n] for n in unnamed if n < len(cells)))
                     if len(cells) < width or any(map(str.strip, extra)):
-                        raise _at(number, f"has {len(cells)} cells, for {width} named columns")
+                        raise _at(
+                            number, f"has {counted(len(cells), 'cell')}, for {width} named columns"
+                        )
                     yield number, {n: cell for n, cell in zip(names, cells, strict=False) if n}
                 number = header_line + reader.line_num + 1
         except csv.Error as error:
