@@ -1,6 +1,7 @@
 """A library used inside `run.call`: each paid call is counted once."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -34,6 +35,27 @@ async def test_through_a_framework_too(costbook, provider, name):
     async with AsyncClient() as book, book.call(**DECLARED, tenant="acme"):
         await ask(name)
     assert [(e.tenant, e.cost_usd) for e in costbook.events] == [("acme", provider.bill_usd)]
+
+
+@pytest.mark.parametrize("name", [name for name in WAYS if name.endswith("-sync")])
+def test_each_librarys_answer_is_known_again(costbook, provider, name):
+    function, variant, *_ = WAYS[name]
+
+    def work():
+        with Client() as book, book.call(model="support-bot", max_usd=1) as call:
+            answer = function(variant, False, False, 100, {})
+            call.record(getattr(answer, "response", answer))
+
+    with ThreadPoolExecutor(1) as thread:  # Pydantic AI starts an event loop
+        thread.submit(work).result()
+    assert [event.cost_usd for event in costbook.events] == [provider.bill_usd]
+
+
+def test_the_blocks_worst_case_serves_a_model_with_no_price(costbook):
+    costbook.budgets(budget(max_usd=1))
+    with Client() as book, book.call(model="support-bot", max_usd="0.25"):
+        meter(openai.OpenAI()).chat.completions.create(**CHAT | {"model": "support-bot"})
+    assert [(e.cost_usd, e.cost_source) for e in costbook.events] == [(0.25, "estimate")]
 
 
 def test_under_another_name_the_response_shows_that_it_is_the_same(costbook, provider):

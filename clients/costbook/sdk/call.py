@@ -116,7 +116,7 @@ class Call:
 
     def yield_to(self, model: str) -> dict[str, Any]:
         """A metered library is calling `model` inside this block. If that is this very call, the
-        library holds and books it, with the attributes returned."""
+        library holds and books it, with the fields returned."""
         if not same_model(self.attributes.model, model):
             return {}
         if not (self.closed or self.recorded):
@@ -125,7 +125,7 @@ class Call:
         if not self._yielded:
             return {}
         who = {name: value for name, value in self._fields.items() if name not in _WHAT}
-        return who | {"cleanup": self._cleanup or None}
+        return who | {"cleanup": self._cleanup or None, "max_usd": self.attributes.max_usd}
 
     def close(self, error: BaseException | None = None) -> None:
         """Settle the hold, given how the call ended."""
