@@ -23,7 +23,9 @@ from costbook.cli.local.service import COSTBOOK
 from costbook.cli.local.stack import LocalStack
 from costbook.core.periods import period_at
 from costbook.store import database
-from costbook.store.spend import spend, threads
+from costbook.store.selection import Selection
+from costbook.store.spend import spend
+from costbook.store.threads import list_threads
 
 
 def command(stack, *arguments):
@@ -71,8 +73,11 @@ async def queries(url, month):
         "27 days, top 10 workflows": {"by": ["workflow"], "limit": 10, **days[27]},
         "The month by tenant and model": {"by": ["tenant", "model"], **booked},
         "The month by a tag": {"by": ["tag:team"], **booked},
-        "The month by agent and model (no summary)": {"by": ["agent", "model"], **booked},
+        "The month by agent and model (no rollup)": {"by": ["agent", "model"], **booked},
     }
+
+    async def report(db, by=(), timezone=None, limit=None, **filters):
+        await spend(db, Selection(**filters), by, timezone=timezone, limit=limit)
 
     async def median_ms(query, **arguments):
         seconds = []
@@ -83,8 +88,8 @@ async def queries(url, month):
         return statistics.median(seconds) * 1000
 
     async with database.connect(url) as db:
-        rows = [(name, await median_ms(spend, **each)) for name, each in asked.items()]
-        return [*rows, ("The latest 50 threads", await median_ms(threads, limit=50))]
+        rows = [(name, await median_ms(report, **each)) for name, each in asked.items()]
+        return [*rows, ("The latest 50 threads", await median_ms(list_threads, limit=50))]
 
 
 def main(events, with_import):
