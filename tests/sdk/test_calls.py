@@ -1,8 +1,10 @@
 """How each way of ending a call is booked, and what the report says."""
 
 import asyncio
+import gc
 import json
 import time
+import weakref
 from decimal import Decimal
 
 import httpx
@@ -64,6 +66,18 @@ async def test_a_response_is_priced_by_kind(book, booked):
         "model_call",
     )
     assert sorted(count for count, _, _ in charges.values()) == [100, 400, 600]
+
+
+async def test_a_call_is_freed_without_the_collector(book):
+    await book.check()  # once connected, the client asks about its open calls and remembers them
+    gc.disable()
+    try:
+        async with book.call(**DECLARED) as call:
+            call.record(RESPONSE)
+        reference, call = weakref.ref(call), None
+        assert reference() is None
+    finally:
+        gc.enable()
 
 
 async def test_the_providers_own_cost_wins(book, booked):

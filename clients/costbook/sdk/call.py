@@ -176,6 +176,7 @@ class Call:
         try:
             self._interrupt.end(error)
         finally:
+            del self._interrupt  # a cycle; the collector's pauses would delay aborts
             self._leave(error)
 
     def __enter__(self) -> Self:
