@@ -22,6 +22,7 @@ from costbook.wire import subjects
 from costbook.wire.connection import Connection
 from costbook.wire.messages import Hello
 from costbook.wire.settings import number
+from costbook.wire.tasks import cancel_all
 
 log = logging.getLogger("costbook")
 
@@ -135,10 +136,10 @@ class Remote:
         finally:
             tasks = [*self._tasks, *filter(None, [self._sending])]
             for task in tasks:
-                task.cancel()
+                task.cancel()  # before their spools close
             for outbox in (self._outbox, *self._adopted):
                 outbox.spool.close(remove=not outbox.unreceipted)
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(tasks)
         return left
 
     def abandon(self) -> None:

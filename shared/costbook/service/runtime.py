@@ -22,6 +22,7 @@ from costbook.wire.codec import encode
 from costbook.wire.connection import Connection
 from costbook.wire.messages import Hello
 from costbook.wire.settings import service_nats_url
+from costbook.wire.tasks import cancel_all
 
 log = logging.getLogger("costbook")
 
@@ -116,9 +117,7 @@ class Service:
                     await asyncio.wait(self._jobs)
                 if nats := self.connection.nats:
                     await nats.flush()
-        for task in (*self._loops, *self._jobs):
-            task.cancel()
-        await asyncio.gather(*self._loops, *self._jobs, return_exceptions=True)
+        await cancel_all((*self._loops, *self._jobs))
 
     async def _open_database(self) -> str:
         async with self._probing:

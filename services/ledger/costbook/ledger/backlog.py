@@ -10,6 +10,7 @@ from costbook.core.errors import CostbookError
 from costbook.wire import subjects
 from costbook.wire.connection import Connection
 from costbook.wire.settings import service_nats_url
+from costbook.wire.tasks import cancel_all
 
 _PATIENCE_SECONDS = 3
 
@@ -43,6 +44,5 @@ async def backlog() -> str | None:
     except (TimeoutError, NatsError):
         return problem or f"cannot tell whether there is a backlog: NATS: {connection.problem}"
     finally:
-        running.cancel()
-        await asyncio.gather(running, return_exceptions=True)
+        await cancel_all([running])
     return None

@@ -1,0 +1,16 @@
+"""Ending the tasks that use a connection."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+_CLEAN_UP_SECONDS = 1.5
+
+
+async def cancel_all(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """Again and again: a clean-up on a closed connection turns a cancellation into an error,
+    which a retrying loop then swallows, and Python 3.11's `wait_for` can lose one."""
+    tasks = list(tasks)
+    while running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=_CLEAN_UP_SECONDS)
+    await asyncio.gather(*tasks, return_exceptions=True)
