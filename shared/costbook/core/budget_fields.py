@@ -18,7 +18,6 @@ from costbook.core.budgets import (
     Limits,
     Policy,
 )
-from costbook.core.errors import InvalidInputError
 from costbook.core.faults import Faults, Path, dotted
 from costbook.core.model_names import identify, provider_name
 from costbook.core.text import closest, quoted
@@ -53,11 +52,9 @@ POLICY_FIELDS: Readers = {
 
 
 def attempt(read: Callable[[Any], T], value: Any, path: Path, faults: Faults) -> T | None:
-    try:
+    with faults.at(*path):
         return read(value)
-    except InvalidInputError as error:
-        faults.add("value.invalid", path, str(error))
-        return None
+    return None
 
 
 def table_at(value: Any, path: Path, faults: Faults, example: str) -> Mapping[str, Any]:

@@ -18,6 +18,7 @@ import msgspec
 from costbook.core.attributes import TAG_PREFIX
 from costbook.core.cells import Style
 from costbook.core.errors import InvalidInputError
+from costbook.core.faults import field
 from costbook.core.text import counted, is_storable, quoted
 
 MAX_LINE_CHARACTERS = 2**20
@@ -116,19 +117,13 @@ def column_name(header: str) -> str:
     return re.sub(r"\W+", "_", header.lower()).strip("_")
 
 
-@contextlib.contextmanager
-def on_line(number: int) -> Iterator[None]:
-    try:
-        yield
-    except InvalidInputError as error:
-        raise _at(number, str(error)) from None
+def on_line(number: int) -> contextlib.AbstractContextManager[None]:
+    return field(f"line {number}")
 
 
 def read_cell(name: str, read: Callable[[str], Any], value: object) -> Any:
-    try:
+    with field(name):
         return read(str(value).strip())
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{name}: {error}") from None
 
 
 def read_json(text: str) -> Any:

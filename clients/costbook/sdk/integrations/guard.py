@@ -64,7 +64,7 @@ class Guard:
         self.read_below = False  # the provider's own bytes are being read, further in
         self.worst, self._host = worst, host
         self._carrier = Carrier(meter.book, blocking=blocking, listening=host.publish is not None)
-        self._fields = merged(merged(merged({}, worst.fields), meter.fields), host.fields)
+        self._fields = merged(merged({}, worst.fields | meter.fields), host.fields)
         if blocks := context.FIELDS.get():
             self._fields = merged(self._fields, blocks)
             self._fields["caller"] = worst.fields.get("caller") or self._fields.get("caller")
