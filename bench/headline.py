@@ -9,7 +9,8 @@ from bench import workload
 from bench.table import show
 from bench.workload import ROOT
 from costbook.cli.local.child import wait_for
-from costbook.cli.local.ports import HOST, free_port
+from costbook.cli.local.ports import HOST
+from tests.support.ports import free_port
 
 MEASURES = {
     "records": ("Records committed /s", 6),

@@ -9,7 +9,7 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support import servers  # noqa: E402
+from tests.support import ports, servers  # noqa: E402
 from tests.support.stack import Stack  # noqa: E402
 
 _LOG_TAIL_CHARACTERS = 6000
@@ -37,6 +37,12 @@ def private_folder(session_folder):
         patch.setenv("COSTBOOK_DATA_DIR", str(folder / "data"))
         patch.setenv("COSTBOOK_SPOOL_DIR", str(folder / "spool"))
         yield folder
+
+
+@pytest.fixture(autouse=True)
+def private_ports():
+    with ports.given_back():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -11,9 +11,10 @@ import httpx
 import pytest
 import uvicorn
 
-from costbook.cli.local.ports import HOST, free_port
+from costbook.cli.local.ports import HOST
 from tests.integrations.conftest import provider  # noqa: F401
 from tests.support.eventually import eventually
+from tests.support.ports import free_port
 from tests.support.workers import holds, spent
 
 EXAMPLES = Path(__file__).parent.parent / "examples"

@@ -14,8 +14,9 @@ import pytest
 
 from costbook.cli.local import postgres, programs
 from costbook.cli.local.child import Child
-from costbook.cli.local.ports import HOST, free_port
+from costbook.cli.local.ports import HOST
 from costbook.sdk import AsyncClient
+from tests.support.ports import free_port
 from tests.support.servers import ROOT, running
 
 # Unquoted, NATS would take the last two for malformed numbers.

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from costbook.cli.local.nats import Nats
-from costbook.cli.local.ports import free_port
 from costbook.cli.local.postgres import Postgres
 from costbook.sdk import AsyncClient, UnavailableError
+from tests.support.ports import free_port
 from tests.support.servers import running
 from tests.support.stack import Stack
 

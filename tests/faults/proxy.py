@@ -4,7 +4,8 @@ import contextlib
 import socket
 import threading
 
-from costbook.cli.local.ports import HOST, free_port
+from costbook.cli.local.ports import HOST
+from tests.support.ports import free_port
 
 
 class Proxy:

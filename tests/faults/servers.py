@@ -10,8 +10,9 @@ import psycopg
 
 from costbook.cli.local.child import Child, wait_for
 from costbook.cli.local.nats import Nats
-from costbook.cli.local.ports import HOST, free_port, is_free
+from costbook.cli.local.ports import HOST, is_free
 from costbook.cli.local.postgres import USER, Postgres
+from tests.support.ports import free_port
 
 
 def signal_family(child, number):

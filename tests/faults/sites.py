@@ -7,11 +7,12 @@ import signal
 from types import SimpleNamespace
 
 from costbook.cli.local.nats import Nats
-from costbook.cli.local.ports import HOST, free_port
+from costbook.cli.local.ports import HOST
 from costbook.cli.local.postgres import USER, Postgres
 from costbook.store.migrate import migrate
 from tests.faults.proxy import Proxy
 from tests.faults.servers import PgBouncer, Standby, nats_cluster, signal_family
+from tests.support.ports import free_port
 from tests.support.stack import Stack
 
 DATABASE = "costbook"

@@ -13,7 +13,7 @@ import psycopg
 import pytest
 
 from costbook.cli.local.nats import Nats
-from costbook.cli.local.ports import HOST, free_port
+from costbook.cli.local.ports import HOST
 from costbook.sdk import AsyncClient, SpoolError, WaitTimeoutError
 from costbook.sdk.spool import Spool
 from costbook.store.config import ledger_id
@@ -23,6 +23,7 @@ from costbook.wire.connection import Connection
 from tests.faults.faults import frozen
 from tests.faults.proxy import Proxy
 from tests.support.eventually import eventually
+from tests.support.ports import free_port
 from tests.support.servers import nats_server, running
 from tests.support.stack import Stack
 from tests.support.workers import budget, holds, pay, raw, spent

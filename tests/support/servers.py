@@ -12,7 +12,8 @@ import yaml
 
 from costbook.cli.local import nats, postgres
 from costbook.cli.local.child import wait_for
-from costbook.cli.local.ports import HOST, free_port
+from costbook.cli.local.ports import HOST
+from tests.support.ports import free_port
 
 ROOT = Path(__file__).parents[2]
 

@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 
-from costbook.cli.local.ports import HOST, free_port
+from costbook.cli.local.ports import HOST
+from tests.support.ports import free_port
 from tests.support.process import Process
 
 _SCOPES_TO_CAP = ("app", "tenant", "execution")

@@ -14,6 +14,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from costbook.cli.local import programs
 from costbook.cli.local.access import settle_access
 from costbook.cli.local.child import try_lock
+from costbook.cli.local.ports import Ports
 from costbook.cli.local.postgres import Postgres
 from costbook.cli.local.stack import DATABASE
 from costbook.core.errors import CostbookError, InvalidInputError, NotFoundError, UnavailableError
@@ -55,7 +56,7 @@ def local_database(folder: Path) -> Iterator[str]:
             raise InvalidInputError(f"cannot use {folder}: {error.strerror}") from None
         if not try_lock(lock):
             raise UnavailableError(f"Costbook is running in {folder}; restore into a new folder")
-        access = settle_access(home, ("postgres",), None)
+        access = settle_access(home, ("postgres",), cleanup.enter_context(Ports()))
         postgres = Postgres(home, access.ports["postgres"], access.postgres_password)
         cleanup.callback(postgres.stop)
         postgres.start()

@@ -8,7 +8,7 @@ import msgspec
 
 from costbook.cli.files import writing
 from costbook.cli.local.child import is_left_over
-from costbook.cli.local.ports import free_port, is_free
+from costbook.cli.local.ports import Ports, is_free
 from costbook.core.errors import InvalidInputError
 from costbook.store import tokens
 from costbook.store.database import Database
@@ -27,28 +27,30 @@ class Access(msgspec.Struct):
     ports: dict[str, int] = {}
 
 
-def settle_access(folder: Path, names: Iterable[str], api_port: int | None) -> Access:
+def settle_access(
+    folder: Path, names: Iterable[str], ports: Ports, api_port: int | None = None
+) -> Access:
     """What was used last time, with a new port for each child whose own has been taken."""
 
-    def is_usable(name: str, port: int) -> bool:
-        return is_free(port) or (access.ports.get(name) == port and is_left_over(folder, name))
+    def reserve(name: str, port: int) -> bool:
+        is_ours = access.ports.get(name) == port and is_left_over(folder, name)
+        return (is_ours or is_free(port)) and ports.reserve(port)
 
     file = folder / "access.json"
     try:
         access = msgspec.json.decode(file.read_bytes(), type=Access) if file.exists() else Access()
     except msgspec.DecodeError as error:
         raise InvalidInputError(f"{file} is damaged: {error}") from None
-    ports: dict[str, int] = {}
+    settled: dict[str, int] = {}
     if api_port is not None:
-        if not is_usable("api", api_port):
+        if not reserve("api", api_port):
             raise InvalidInputError(f"port {api_port} is in use or not allowed; choose another")
-        ports["api"] = api_port
+        settled["api"] = api_port
     for name in names:
-        port = access.ports.get(name) or free_port()
-        while port in ports.values() or not is_usable(name, port):
-            port = free_port()
-        ports.setdefault(name, port)
-    access.ports = ports
+        if name not in settled:
+            last = access.ports.get(name)
+            settled[name] = last if last and reserve(name, last) else ports.reserve_any()
+    access.ports = settled
     with writing(file) as output:
         output.write(msgspec.json.encode(access))
     return access

@@ -1,5 +1,6 @@
 """Loopback ports."""
 
+import contextlib
 import secrets
 import socket
 
@@ -17,7 +18,22 @@ def is_free(port: int) -> bool:
     return True
 
 
-def free_port() -> int:
-    while not is_free(port := secrets.choice(_PORTS)):
-        pass
-    return port
+class Ports(contextlib.ExitStack):
+    """Ports that no other stack is given until this is closed, even while nothing listens."""
+
+    def reserve(self, port: int) -> bool:
+        # The UDP port of the same number is the lock: it is out of the server's way, holds
+        # between users, and ends with the process.
+        lock = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            lock.bind((HOST, port))
+        except OSError:
+            lock.close()
+            return False
+        self.enter_context(lock)
+        return True
+
+    def reserve_any(self, among: range = _PORTS) -> int:
+        while not (is_free(port := secrets.choice(among)) and self.reserve(port)):
+            pass
+        return port

@@ -16,7 +16,7 @@ from costbook.cli.files import writing
 from costbook.cli.local.access import settle_access, settle_token
 from costbook.cli.local.child import Child, try_lock
 from costbook.cli.local.nats import Nats
-from costbook.cli.local.ports import HOST
+from costbook.cli.local.ports import HOST, Ports
 from costbook.cli.local.postgres import Postgres
 from costbook.cli.local.service import Service
 from costbook.cli.local.supervisor import Supervisor
@@ -113,7 +113,8 @@ class LocalStack:
         self._claim_folder()
         home = self.folder / "servers"
         home.mkdir(mode=0o700, exist_ok=True)
-        access = settle_access(home, ("postgres", "nats", *SERVICES), self._port)
+        ports = self._cleanup.enter_context(Ports())
+        access = settle_access(home, ("postgres", "nats", *SERVICES), ports, self._port)
         postgres = Postgres(home, access.ports["postgres"], access.postgres_password)
         nats = Nats(home, access.ports["nats"], access.worker_password, access.service_password)
         self._run(postgres, nats)
