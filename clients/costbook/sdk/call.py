@@ -17,7 +17,9 @@ from costbook.core.usage import StreamUsage, Usage, UsageError
 from costbook.sdk import context
 from costbook.sdk.errors import CostbookWarning, SpoolError, error_for
 from costbook.sdk.fields import EventFields, merged, new_id, with_usage
+from costbook.sdk.integrations import http_hooks
 from costbook.sdk.interrupt import Interrupt, explain_abort
+from costbook.sdk.overheard import Overheard
 from costbook.sdk.settling import came_of_an_answer, covers, cut_off, estimate, same_model
 from costbook.wire.codec import build, encode
 
@@ -53,6 +55,8 @@ class Call:
         self._pending: dict[str, Any] | None = None  # a record that is not in the spool yet
         self._yielded = False
         self.booked_inside: set[str] = set()  # the ids of responses that a library has booked
+        self.overheard: Overheard | None = None
+        self._unrecorded: list[Usage] = []  # what was overheard, once the block has failed
         self._warning: str | None = None
         self._stream: StreamUsage | None = None
         self.abort_decision: Decision | None = None
@@ -80,7 +84,7 @@ class Call:
     def observe(self, event: Any) -> None:
         """Pass each event of a stream, so that one cut short is estimated from what came."""
         if self._stream is None:
-            self._stream = StreamUsage()
+            self._stream, self.overheard = StreamUsage(), None
         self._stream.add(event)
         self.raise_if_aborted()
 
@@ -117,6 +121,8 @@ class Call:
     def yield_to(self, model: str) -> dict[str, Any]:
         """A metered library is calling `model` inside this block. If that is this very call, the
         library holds and books it, with the fields returned."""
+        if self.overheard:
+            self.overheard.leave_out(model)
         if not same_model(self.attributes.model, model):
             return {}
         if not (self.closed or self.recorded):
@@ -148,6 +154,11 @@ class Call:
     def _settle(self, error: BaseException | None) -> None:
         if self._pending is not None:
             self._record(self._pending)
+        elif answers := self._unrecorded:
+            while len(answers) > 1:
+                self._spender.book(estimate(self, self._fields, answers[0]))
+                del answers[0]
+            self._record(estimate(self, self._fields, answers[0]))
         elif error is None and not self.aborted:
             self._record(self._with_response(self._fields, None))
         elif self._stream or (not self._answered and (self.aborted or cut_off(error))):
@@ -165,8 +176,7 @@ class Call:
 
     async def __aenter__(self) -> Self:
         await self._engine.do(self.admit())
-        self._outer = context.CALL.get()
-        context.CALL.set(self)
+        self._enter()
         self._interrupt = Interrupt(self)
         return self
 
@@ -181,8 +191,7 @@ class Call:
 
     def __enter__(self) -> Self:
         self._engine.block(self.admit())
-        self._outer = context.CALL.get()
-        context.CALL.set(self)
+        self._enter()
         return self
 
     def __exit__(
@@ -230,19 +239,24 @@ class Call:
                 watch.confirm(self)
         self._began = time.monotonic()
 
+    def _enter(self) -> None:
+        self._outer = context.CALL.get()
+        context.CALL.set(self)
+        if self.attributes.model:
+            http_hooks.install()
+            self.overheard = Overheard(self.attributes.model)
+
     def _leave(self, error: BaseException | None) -> None:
         context.CALL.set(self._outer)
-        if self.attributes.model and self._stream is None and came_of_an_answer(error):
-            self._note_answer(error)
+        overheard, self.overheard = self.overheard, None
+        if overheard and (error is not None or self.aborted) and not (self.closed or self.recorded):
+            self._note_answers(overheard, error)
         self.close(error)
 
-    def _note_answer(self, error: BaseException | None) -> None:
-        """The body raised before it could record an answer, which is paid for all the same."""
-        if self.closed or self.recorded:
-            return
-        if (answer := getattr(error, "completion", None)) is not None:  # openai's `parse`
-            self._pending = self._with_response(self._fields, answer)
-        else:
+    def _note_answers(self, overheard: Overheard, error: BaseException | None) -> None:
+        """The body failed before it could record an answer, which is paid for all the same."""
+        self._unrecorded = overheard.answers()
+        if not (self._unrecorded or overheard.explains_an_error) and came_of_an_answer(error):
             self._answered = True
             self._warning = f"a call is booked as an estimate: it raised {type(error).__name__}"
 

@@ -13,11 +13,7 @@ if TYPE_CHECKING:
     from costbook.sdk.call import Call
 
 # By name, as the libraries that raise them may not be installed.
-_PARSING = {
-    *("JSONDecodeError", "ValidationError", "APIResponseValidationError"),
-    *("LengthFinishReasonError", "ContentFilterFinishReasonError"),
-    *("OutputParserException", "UnexpectedModelBehavior"),
-}
+_PARSING = {"JSONDecodeError", "OutputParserException", "UnexpectedModelBehavior"}
 
 
 def estimate(call: "Call", fields: dict[str, Any], seen: Usage | None) -> dict[str, Any]:

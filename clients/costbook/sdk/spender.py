@@ -38,25 +38,27 @@ class Spender:
         """Book a call that had no hold, and return its id. It is on disk when this returns."""
         spender = self._spender_for(given)
         fields = merged(context.inherited(spender.fields), given)
-        if response is None:
-            return spender.book(fields)
         problem = None
-        try:
-            usage = response if isinstance(response, Usage) else Usage.from_response(response)
-        except UsageError as error:
-            usage, problem = error.partial, f"a call is booked as an estimate: {error}"
-        id = spender.book(with_usage(fields, usage))
+        if response is not None:
+            try:
+                usage = Usage.from_response(response)
+            except UsageError as error:
+                usage, problem = error.partial, f"a call is booked as an estimate: {error}"
+            fields = with_usage(fields, usage)
+        event = spender.book(fields)
+        if (around := context.current_call()) and around.overheard:
+            around.overheard.leave_out(event.model, event.response_model)
         if problem:
             warnings.warn(problem, CostbookWarning, stacklevel=2)
-        return id
+        return event.id
 
-    def book(self, fields: dict[str, Any], covers: Covers | None = None) -> str:
+    def book(self, fields: dict[str, Any], covers: Covers | None = None) -> Event:
         if "id" not in fields:
             fields["id"] = new_id()
         fields["queued_at"] = datetime.now(UTC)
         event, data = build(Event, self.within(fields))
         self.keep(event, data, covered=covers is not None and covers(event))
-        return event.id
+        return event
 
     def within(self, fields: dict[str, Any]) -> dict[str, Any]:
         """These attributes under the caps around this spender. Raises if they would escape one."""

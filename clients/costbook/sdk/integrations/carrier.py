@@ -77,6 +77,8 @@ class Carrier(Spender):
             remember_context(event.response_id, event.input_tokens + event.output_tokens)
         if event.response_id and self.around:
             self.around.booked_inside.add(event.response_id)
+        if self.around and self.around.overheard:
+            self.around.overheard.leave_out(event.response_model)
         number = self.last_record = self._owner.keep(
             event,
             data,

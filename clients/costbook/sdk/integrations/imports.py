@@ -22,7 +22,8 @@ LIBRARIES = {
 
 def when_imported(name: str, action: "Callable[[Any], object]") -> None:
     """Call `action(module)` now, or as soon as the module has been run."""
-    if name in sys.modules:
+    if sys.modules.get(name):
+        __import__(name)  # waits, if another thread is still running it
         action(sys.modules[name])
     else:
         sys.meta_path.insert(0, _Finder(name, action))

@@ -1,0 +1,75 @@
+"""The answers that reach a `run.call` block, kept in case it raises before it records them."""
+
+from collections import deque
+
+from costbook.core.usage import StreamUsage, Usage, UsageError
+from costbook.sdk.settling import same_model
+
+_MOST_BODIES = 32
+_MOST_BYTES = 32 * 2**20
+_LINE_BY_LINE = ("event-stream", "ndjson")
+
+
+class Body:
+    """A stream is read as it comes, so that it is not kept; anything else only if need be."""
+
+    def __init__(self, *, is_stream: bool) -> None:
+        self._stream = StreamUsage() if is_stream else None
+        self._unread: list[bytes] = []
+        self._size = 0
+
+    def add(self, chunk: bytes) -> None:
+        if self._stream is not None and b"\n" in chunk:
+            lines, _, chunk = chunk.rpartition(b"\n")
+            self._stream.add(b"".join([*self._unread, lines]))
+            self._unread, self._size = [], 0
+        self._size += len(chunk)
+        if self._size <= _MOST_BYTES:
+            self._unread.append(chunk)
+
+    def usage(self) -> Usage:
+        rest = b"".join(self._unread)
+        try:
+            if self._stream is None:
+                return Usage.from_response(rest)
+            self._stream.add(rest)
+            return self._stream.usage()
+        except UsageError as error:
+            return error.partial
+
+
+class Overheard:
+    def __init__(self, model: str) -> None:
+        self._model = model
+        self._bodies: deque[Body] = deque(maxlen=_MOST_BODIES)
+        self._left_out: set[str] = set()
+        self._last_was_refused = False
+
+    @property
+    def explains_an_error(self) -> bool:
+        """Whether what failed to parse may be an error page, or an answer that is booked."""
+        return self._last_was_refused or bool(self._left_out)
+
+    def leave_out(self, *models: str | None) -> None:
+        """Something else in the block books their answers. By name, as libraries rewrite ids."""
+        self._left_out.update(filter(None, models))
+
+    def response(self, status: int, media_type: str) -> Body | None:
+        """A POST was answered. Returns where its body goes, if it may be a model's."""
+        self._last_was_refused = status not in range(200, 300)
+        is_stream = any(name in media_type for name in _LINE_BY_LINE)
+        if self._last_was_refused or not (is_stream or "json" in media_type):
+            return None
+        self._bodies.append(body := Body(is_stream=is_stream))
+        return body
+
+    def answers(self) -> list[Usage]:
+        return [usage for body in list(self._bodies) if self._is_ours(usage := body.usage())]
+
+    def _is_ours(self, usage: Usage) -> bool:
+        if usage.model is None:
+            return usage.output_tokens > 0 and not self._left_out
+        if any(same_model(other, usage.model) for other in self._left_out):
+            return False
+        is_embedding = usage.input_tokens > 0 and same_model(self._model, usage.model)
+        return usage.output_tokens > 0 or is_embedding
