@@ -3,12 +3,15 @@
 import os
 import shutil
 import tempfile
+import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
+from costbook.cli.demo import midnight  # noqa: E402
 from tests.support import ports, servers  # noqa: E402
 from tests.support.stack import Stack  # noqa: E402
 
@@ -37,6 +40,11 @@ def private_folder(session_folder):
         patch.setenv("COSTBOOK_DATA_DIR", str(folder / "data"))
         patch.setenv("COSTBOOK_SPOOL_DIR", str(folder / "spool"))
         yield folder
+
+
+@pytest.fixture(autouse=True)
+def within_one_day():
+    time.sleep(midnight.wait_seconds(datetime.now(UTC), 45))
 
 
 @pytest.fixture(autouse=True)

@@ -4,11 +4,13 @@ import contextlib
 import subprocess
 import time
 from collections import Counter
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import psycopg
 from rich.console import Console
 
+from costbook.cli.demo import midnight
 from costbook.cli.demo.crew import Worker
 from costbook.cli.local.service import COSTBOOK
 from costbook.cli.local.stack import LocalStack
@@ -39,6 +41,7 @@ max_usd = 10
 
 _QUICK_SECONDS = 0.2
 _SLOW_SECONDS = 60
+_STORY_SECONDS = 15
 
 
 def play(stack: LocalStack) -> None:
@@ -57,6 +60,9 @@ def play(stack: LocalStack) -> None:
         spender = hire("globex", 10, _QUICK_SECONDS)
         for worker in workers:
             worker.wait_until_ready()
+        if seconds := midnight.wait_seconds(datetime.now(UTC), _STORY_SECONDS):
+            console.print("Waiting for midnight UTC, when the daily budgets start afresh...")
+            time.sleep(seconds)
         console.print("Workers in separate processes call a stand-in model, at $0.10 a call.")
 
         _hard_cap(console, stack, swarm)
