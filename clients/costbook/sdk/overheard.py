@@ -1,39 +1,37 @@
 """The answers that reach a `run.call` block, kept in case it raises before it records them."""
 
+import zlib
 from collections import deque
 
-from costbook.core.usage import StreamUsage, Usage, UsageError
+from costbook.core.usage import Usage, UsageError
 from costbook.sdk.settling import same_model
 
 _MOST_BODIES = 32
-_MOST_BYTES = 32 * 2**20
-_LINE_BY_LINE = ("event-stream", "ndjson")
+_MOST_BYTES = 64 * 2**20
+_STREAMS = ("event-stream", "ndjson")
 
 
 class Body:
-    """A stream is read as it comes, so that it is not kept; anything else only if need be."""
+    """Read only if the block fails. A stream, which mostly repeats itself, is kept compressed."""
 
     def __init__(self, *, is_stream: bool) -> None:
-        self._stream = StreamUsage() if is_stream else None
-        self._unread: list[bytes] = []
+        self._packer = zlib.compressobj(1, wbits=12, memLevel=4) if is_stream else None
+        self._parts: list[bytes] = []
         self._size = 0
 
     def add(self, chunk: bytes) -> None:
-        if self._stream is not None and b"\n" in chunk:
-            lines, _, chunk = chunk.rpartition(b"\n")
-            self._stream.add(b"".join([*self._unread, lines]))
-            self._unread, self._size = [], 0
         self._size += len(chunk)
-        if self._size <= _MOST_BYTES:
-            self._unread.append(chunk)
+        if self._size <= _MOST_BYTES and (
+            part := self._packer.compress(chunk) if self._packer else chunk
+        ):
+            self._parts.append(part)
 
     def usage(self) -> Usage:
-        rest = b"".join(self._unread)
+        content = b"".join(self._parts)
+        if self._packer:  # a copy, as the stream may still be read
+            content = zlib.decompress(content + self._packer.copy().flush())
         try:
-            if self._stream is None:
-                return Usage.from_response(rest)
-            self._stream.add(rest)
-            return self._stream.usage()
+            return Usage.from_response(content)
         except UsageError as error:
             return error.partial
 
@@ -57,7 +55,7 @@ class Overheard:
     def response(self, status: int, media_type: str) -> Body | None:
         """A POST was answered. Returns where its body goes, if it may be a model's."""
         self._last_was_refused = status not in range(200, 300)
-        is_stream = any(name in media_type for name in _LINE_BY_LINE)
+        is_stream = any(name in media_type for name in _STREAMS)
         if self._last_was_refused or not (is_stream or "json" in media_type):
             return None
         self._bodies.append(body := Body(is_stream=is_stream))
