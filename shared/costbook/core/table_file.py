@@ -122,8 +122,10 @@ def on_line(number: int) -> contextlib.AbstractContextManager[None]:
 
 
 def read_cell(name: str, read: Callable[[str], Any], value: object) -> Any:
-    with field(name):
+    try:  # not `field`, which takes ten times as long, for every cell
         return read(str(value).strip())
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{name}: {error}") from None
 
 
 def read_json(text: str) -> Any:
