@@ -7,11 +7,8 @@ import openai
 import pytest
 
 from costbook.sdk import AsyncClient, Client, Usage, meter
-from tests.support.libraries import GPT, MESSAGES, WAYS, ask
+from tests.support.libraries import CHAT, DECLARED, GPT, WAYS, ask
 from tests.support.workers import budget
-
-CHAT = {"model": GPT, "messages": MESSAGES, "max_tokens": 1000}
-DECLARED = {"model": f"openai:{GPT}", "input_tokens": 100, "max_output_tokens": 1000}
 
 
 @pytest.mark.parametrize("how", ["response", "usage", "nothing", "stream"])

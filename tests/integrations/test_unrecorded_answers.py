@@ -15,12 +15,9 @@ from hypothesis import strategies as st
 
 from costbook.sdk import AsyncClient, Client, meter
 from costbook.sdk.overheard import Body
-from tests.support.libraries import GPT, MESSAGES, WAYS, ask
+from tests.support.libraries import BEDROCK, CHAT, DECLARED, GPT, MESSAGES, WAYS, ask
 
-CHAT = {"model": GPT, "messages": MESSAGES, "max_tokens": 1000}
 STREAM = CHAT | {"stream": True, "stream_options": {"include_usage": True}}
-DECLARED = {"model": f"openai:{GPT}", "input_tokens": 100, "max_output_tokens": 1000}
-BEDROCK = "global.anthropic.claude-haiku-4-5-20251001-v1:0"
 
 
 def chat(**changes):

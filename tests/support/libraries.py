@@ -7,7 +7,10 @@ import os
 from costbook.sdk import meter
 
 GPT, CLAUDE = "gpt-4.1", "claude-haiku-4-5"
+BEDROCK = f"global.anthropic.{CLAUDE}-20251001-v1:0"
 MESSAGES = [{"role": "user", "content": "Count for me, please."}]
+CHAT = {"model": GPT, "messages": MESSAGES, "max_tokens": 1000}
+DECLARED = {"model": f"openai:{GPT}", "input_tokens": 100, "max_output_tokens": 1000}
 WAYS = {}
 
 
@@ -43,7 +46,7 @@ def anthropic(variant, is_async, stream, limit, options):
 
     name, model, settings = "Anthropic", CLAUDE, _http(is_async)
     if variant == "bedrock":
-        name, model = "AnthropicBedrock", f"global.anthropic.{CLAUDE}-20251001-v1:0"
+        name, model = "AnthropicBedrock", BEDROCK
         settings |= {"api_key": "none", "aws_region": "us-east-1"}
         settings["base_url"] = os.environ["ANTHROPIC_BASE_URL"]
     client = getattr(anthropic, "Async" * is_async + name)(**settings)

@@ -269,8 +269,6 @@ class Call:
     def _with_response(self, fields: dict[str, Any], response: Any) -> dict[str, Any]:
         usage: Usage | None = None
         try:
-            if isinstance(response, Usage):
-                return with_usage(fields, response)
             if response is not None:
                 return with_usage(fields, Usage.from_response(response))
             if self._stream is not None:

@@ -5,14 +5,14 @@ The hooks change no request or response, and read nothing that the caller does n
 
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from costbook.sdk import context
 from costbook.sdk.integrations.imports import when_imported
 from costbook.sdk.overheard import Body
-from costbook.sdk.patching import patch
+from costbook.sdk.patching import Wrapper, patch
 
 # Each response is heard once, though it may pass a hook twice. None: no more of it is wanted.
 _BODIES: WeakKeyDictionary[Any, Body | None] = WeakKeyDictionary()
@@ -30,13 +30,13 @@ def install() -> None:
 def _hook_httpx(httpx: Any) -> None:
     patch(httpx.Client, "send", _send)
     patch(httpx.AsyncClient, "send", _async_send)
-    patch(httpx.Response, "iter_bytes", _chunks)
-    patch(httpx.Response, "aiter_bytes", _async_chunks)
+    patch(httpx.Response, "iter_bytes", _iterating(_copied))
+    patch(httpx.Response, "aiter_bytes", _iterating(_async_copied))
 
 
 def _hook_requests(requests: Any) -> None:
     patch(requests.Session, "send", _send)
-    patch(requests.Response, "iter_content", _chunks)
+    patch(requests.Response, "iter_content", _iterating(_copied))
 
 
 def _hook_aiohttp(aiohttp: Any) -> None:
@@ -110,34 +110,30 @@ def _async_send(original: Any) -> Any:
     return send
 
 
-def _take_stream(response: Any) -> Body | None:
-    if body := _BODIES.get(response):
-        _BODIES[response] = None
-    return body
+def _iterating(copying: Callable[[Any, Body], Any]) -> Wrapper:
+    """For a method that gives a stream's chunks. Only its first use is copied."""
+
+    def wrapper(original: Any) -> Any:
+        def chunks(response: Any, *arguments: Any, **options: Any) -> Any:
+            source = original(response, *arguments, **options)
+            if (body := _BODIES.get(response)) is None:
+                return source
+            _BODIES[response] = None
+            return copying(source, body)
+
+        return chunks
+
+    return wrapper
 
 
-def _chunks(original: Any) -> Any:
-    def copying(source: Iterator[bytes | str], body: Body) -> Iterator[bytes | str]:
-        for chunk in source:
-            body.add(chunk.encode() if isinstance(chunk, str) else chunk)
+def _copied(source: Iterator[bytes | str], body: Body) -> Iterator[bytes | str]:
+    for chunk in source:
+        body.add(chunk.encode() if isinstance(chunk, str) else chunk)
+        yield chunk
+
+
+async def _async_copied(source: Any, body: Body) -> AsyncIterator[bytes]:
+    async with contextlib.aclosing(source):
+        async for chunk in source:
+            body.add(chunk)
             yield chunk
-
-    def chunks(response: Any, *arguments: Any, **options: Any) -> Any:
-        source = original(response, *arguments, **options)
-        return copying(source, body) if (body := _take_stream(response)) else source
-
-    return chunks
-
-
-def _async_chunks(original: Any) -> Any:
-    async def copying(source: Any, body: Body) -> AsyncIterator[bytes]:
-        async with contextlib.aclosing(source):
-            async for chunk in source:
-                body.add(chunk)
-                yield chunk
-
-    def chunks(response: Any, *arguments: Any, **options: Any) -> Any:
-        source = original(response, *arguments, **options)
-        return copying(source, body) if (body := _take_stream(response)) else source
-
-    return chunks
