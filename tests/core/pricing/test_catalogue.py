@@ -11,7 +11,7 @@ from genai_prices.data import providers
 
 from costbook.core.errors import InvalidInputError
 from costbook.core.pricing.book import PriceBook
-from costbook.core.pricing.catalogue import read_catalogue
+from costbook.core.pricing.feed import read_catalogue
 from costbook.core.usage.kinds import COUNTS, combine
 from costbook.core.usage.model import Usage
 

@@ -15,7 +15,7 @@ from costbook.cli.options import AsJson, DryRun, Limit, Overwrite
 from costbook.cli.output import Table, print_json, say
 from costbook.cli.session import actor, with_database
 from costbook.core.errors import InvalidInputError, UnavailableError
-from costbook.core.pricing.catalogue import CATALOGUE_URL, MAX_CATALOGUE_BYTES
+from costbook.core.pricing.feed import CATALOGUE_URL, MAX_CATALOGUE_BYTES
 from costbook.core.pricing.file import read_prices
 from costbook.core.pricing.forms import PriceForm
 from costbook.store.pricing import prices

@@ -1,15 +1,12 @@
 """The public catalogue of prices, from genai-prices: its data, and our own matching of names."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import ROUND_HALF_EVEN, Decimal
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from costbook.core.errors import InvalidInputError
 from costbook.core.model_names import undated
 from costbook.core.money import EXACT
 from costbook.core.pricing.price import Price
@@ -17,9 +14,6 @@ from costbook.core.pricing.rate_card import RATES
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
-
-CATALOGUE_URL = "https://genai-prices.pydantic.dev/v1/prices"
-MAX_CATALOGUE_BYTES = 64 * 2**20
 
 _RATE_NAMES = {name.replace("_per_1m", "_mtok"): name for name in RATES} | {
     "output_reasoning_mtok": "reasoning_per_1m",
@@ -174,7 +168,7 @@ def _names(model: "ModelInfo", name: str) -> bool:
         stems.add(undated(":".join(name.split(":")[:2])))
     if undated(model.id.lower()) in stems:
         return True
-    for rule, text in _rules(model.match):
+    for rule, text in match_rules(model.match):
         if rule == "regex":
             if text.startswith("^") and text.endswith("$") and re.search(text, name):
                 return True
@@ -183,65 +177,10 @@ def _names(model: "ModelInfo", name: str) -> bool:
     return False
 
 
-def _rules(clause: Any) -> Iterator[tuple[str, str]]:
+def match_rules(clause: Any) -> Iterator[tuple[str, str]]:
     ((rule, value),) = vars(clause).items()
     if isinstance(value, str):
         yield rule, value
     else:
         for inner in value:
-            yield from _rules(inner)
-
-
-@cache
-def _bundled() -> Catalogue:
-    from genai_prices.data import providers
-
-    return Catalogue(providers)
-
-
-def load_catalogue(stored: Any | None) -> Catalogue:
-    """The catalogue in its stored form, or the bundled one for None."""
-    if stored is None:
-        return _bundled()
-    from genai_prices.types import _providers_from_raw
-
-    return Catalogue(_providers_from_raw(stored))
-
-
-def read_catalogue(data: bytes) -> list[Any]:
-    """Check a download from CATALOGUE_URL, and give the form in which it is stored."""
-    if len(data) > MAX_CATALOGUE_BYTES:
-        raise InvalidInputError(f"the catalogue is larger than {MAX_CATALOGUE_BYTES >> 20} MiB")
-    try:
-        # Numbers are kept as their digits, so that no store can turn them into floats.
-        feed = json.loads(data, parse_float=str)
-        providers = feed["providers"] if isinstance(feed, dict) else feed
-        stored = [{k: v for k, v in each.items() if k != "extractors"} for each in providers]
-        now = datetime.now(UTC)
-        priced = 0
-        for entry in load_catalogue(stored).entries():
-            for rule, text in _rules(entry.model.match):
-                re.compile(text if rule == "regex" else "")
-            priced += sum(entry.price(at) is not None for at in _instants(entry, now))
-    except (
-        ArithmeticError,
-        AssertionError,
-        AttributeError,
-        LookupError,
-        RecursionError,
-        StopIteration,
-        TypeError,
-        ValueError,
-        re.error,
-    ) as error:
-        reason = " ".join(str(error).split())[:300]
-        raise InvalidInputError(f"this is not a genai-prices catalogue: {reason}") from None
-    if not priced:
-        raise InvalidInputError("the catalogue has no prices")
-    return stored
-
-
-def _instants(entry: CatalogueEntry, now: datetime) -> list[datetime]:
-    """One in each period of an entry's history."""
-    changes = list(entry.changes(now))
-    return [min(changes, default=now) - _DAY, *changes]
+            yield from match_rules(inner)

@@ -7,7 +7,8 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from costbook.core.model_names import MAX_ENTRY_NAME_LENGTH, full_name, identify, undated
-from costbook.core.pricing.catalogue import Catalogue, CatalogueEntry, load_catalogue
+from costbook.core.pricing.catalogue import Catalogue, CatalogueEntry
+from costbook.core.pricing.feed import load_catalogue
 from costbook.core.pricing.price import Price
 from costbook.core.pricing.rate_card import RATES
 

@@ -12,7 +12,7 @@ from costbook.core.errors import InvalidInputError, NotFoundError
 from costbook.core.model_names import entry_name, tier_name
 from costbook.core.pricing import file as price_file
 from costbook.core.pricing.book import PriceBook, set_price_command
-from costbook.core.pricing.catalogue import read_catalogue
+from costbook.core.pricing.feed import read_catalogue
 from costbook.core.pricing.lookup import Match
 from costbook.core.text import quoted
 from costbook.store.budgets.plans import Applied, carry_out, sources
