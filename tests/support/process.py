@@ -11,7 +11,7 @@ import threading
 
 from costbook.cli.local.child import answers_ok, wait_for
 
-_PRELOADED_PACKAGES = ("cli.commands", "service", "ledger", "enforcer", "api")
+_PRELOADED_PACKAGES = ("cli.commands", "service", "ledger", "enforcer", "api", "gateway")
 # Each child runs its parent's main script again, which imports pytest.
 _PRELOADED_MODULES = ("pytest", "costbook.cli.main", "genai_prices.data", "uvloop")
 

@@ -19,6 +19,7 @@ _COMMANDS = {
         "ledger": "Run a ledger, which writes usage from the stream into Postgres.",
         "enforcer": "Run an enforcer, which answers checks and broadcasts exhaustion.",
         "api": "Run the HTTP API and the dashboard.",
+        "gateway": "Run the gateway, which caps any program that takes a base URL and a key.",
         "migrate": "Create the database's schema, or bring it up to date.",
         "asyncapi": (
             "Print the NATS messages as an AsyncAPI document, for workers in other languages."
@@ -53,7 +54,7 @@ _COMMANDS = {
             "Load a backup into an empty database, or a new data folder. It never overwrites."
         ),
         "spool": "Records left on this host by workers that ended.",
-        "tokens": "Tokens for the HTTP API and the dashboard.",
+        "tokens": "Tokens for the HTTP API, the dashboard and the gateway.",
         "verify": (
             "Check counters, rollups and closed months against the log. "
             "Exits with 1 if any differs."
@@ -63,7 +64,7 @@ _COMMANDS = {
 }
 # Every other command is in the module of its own name.
 _MODULES = {
-    **dict.fromkeys(("ledger", "enforcer", "api", "migrate", "asyncapi"), "services"),
+    **dict.fromkeys(("ledger", "enforcer", "api", "gateway", "migrate", "asyncapi"), "services"),
     "import": "imports",
     "rebuild": "verify",
     "restore": "backup",

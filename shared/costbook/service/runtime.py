@@ -82,9 +82,7 @@ class Service:
     async def _start(self) -> None:
         await _until_done(self._open_database, UnavailableError, 0, "; trying again")
         self.cache.config.prices.preload()  # now, rather than under a lock
-        gc.collect()
-        gc.freeze()
-        gc.set_threshold(20_000, 20, 20)  # a batch makes many short-lived objects, and no cycles
+        tune_collector()
         log.info("started")
 
     async def _open_database(self) -> None:
@@ -109,6 +107,13 @@ class Service:
         if message.reply_to.startswith(subjects.REPLY_PREFIX):
             hello = Hello(self._ledger_id, datetime.now(UTC))
             await self.broker.publish(encode(hello), message.reply_to)
+
+
+def tune_collector() -> None:
+    """Once a service has started. Its work makes many short-lived objects, and few cycles."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 def log_failure(error: Exception, suffix: str = "") -> None:

@@ -29,7 +29,7 @@ def serve(create: Callable[[], Service], host: str, port: int | None) -> None:
         logs.configure(service.name)
         if port is not None:
             server = _Server(_config(service.http or probes(service)))
-            serving = asyncio.create_task(server.serve([_listen(host, port)]))
+            serving = asyncio.create_task(server.serve([listen(host, port)]))
 
             async def stop_serving() -> None:
                 server.should_exit = True
@@ -57,7 +57,7 @@ def _config(app: Any) -> uvicorn.Config:
     )
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family)

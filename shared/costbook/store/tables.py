@@ -233,7 +233,9 @@ tokens = _table(
     _required(NAME, "name"),
     _required(Text, "role created_by"),
     _required(INSTANT, "created_at"),
-    _optional(NAME, "tenant thread"),
+    _optional(NAME, "tenant thread app user agent"),
+    _optional(JSONB, "tags"),
+    _optional(ARRAY(Text), "models"),
     _optional(BYTEA, "issuer"),
     _optional(INSTANT, "expires_at revoked_at"),
     [ForeignKeyConstraint(["issuer"], ["tokens.digest"])],
@@ -246,4 +248,11 @@ tokens = _table(
     ),
     _index("tokens_expires_at_idx", "expires_at", where="role = 'thread'"),
     _index("tokens_issuer_idx", "issuer", where="issuer notnull"),
+)
+stored_ids = _table(
+    "stored_ids",
+    _key(NAME, "upstream id"),
+    _required(NAME, "tenant"),
+    _required(INSTANT, "created_at"),
+    _index("stored_ids_created_at_idx", "created_at"),
 )

@@ -1,4 +1,4 @@
-"""The API's tokens. A secret is given out once, and only its digest is kept."""
+"""Tokens for the API and the gateway. A secret is given out once, and only its digest is kept."""
 
 import secrets
 from collections.abc import Sequence
@@ -8,22 +8,21 @@ from typing import Literal
 
 import msgspec
 from psycopg.errors import UniqueViolation
+from psycopg.types.json import Jsonb
 from sqlalchemy import FromClause, any_, bindparam, func, select, true, tuple_
 
 from costbook.core import values
 from costbook.core.errors import InvalidInputError, NotFoundError
-from costbook.core.faults import field
 from costbook.core.text import quoted
+from costbook.core.token_form import NamedRole, TokenForm
 from costbook.store import queries, tenants
 from costbook.store.config import add_audit_record
 from costbook.store.database import Database, Transaction
 from costbook.store.queries import LIMIT, Expression, fields_of, of_tenant, parameter
 from costbook.store.tables import tokens
 
-NamedRole = Literal["admin", "worker", "viewer"]
 Role = Literal[NamedRole, "thread"]
 PREFIX = "cb_"
-MAX_DAYS = 3650
 
 
 class Token(msgspec.Struct, omit_defaults=True):
@@ -35,6 +34,11 @@ class Token(msgspec.Struct, omit_defaults=True):
     thread: str | None = None
     expires_at: datetime | None = None
     revoked_at: datetime | None = None
+    app: str | None = None
+    user: str | None = None
+    agent: str | None = None
+    tags: dict[str, str] | None = None
+    models: list[str] | None = None
 
     @property
     def actor(self) -> str:
@@ -79,25 +83,19 @@ async def find_live(db: Database, digests: Sequence[bytes]) -> dict[bytes, Token
 
 
 async def create(
-    db: Database,
-    name: str,
-    role: NamedRole,
-    *,
-    actor: str,
-    tenant: str | None = None,
-    expires_at: datetime | None = None,
+    db: Database, form: TokenForm, *, actor: str, not_after: datetime | None = None
 ) -> Issued:
-    with field("name"):
-        values.label(name)
-    tenant = None if tenant is None else values.name(tenant)
-    token = Token(name, role, datetime.now(UTC), actor, tenant, expires_at=expires_at)
+    now, fields = datetime.now(UTC), form.model_dump()
+    days = fields.pop("expires_in_days")
+    expires_at = min(filter(None, (not_after, days and now + timedelta(days))), default=None)
+    token = Token(**fields, created_at=now, created_by=actor, expires_at=expires_at)
     try:
         async with Transaction(db) as transaction:
             await _audit(transaction, actor, "create token", token)
             return await _insert(db, token, None)
     except UniqueViolation:
-        message = f"name: there is already a token {quoted(name)}; revoke it, or choose another"
-        raise InvalidInputError(message) from None
+        message = f"name: there is already a token {quoted(form.name)}"
+        raise InvalidInputError(f"{message}; revoke it, or choose another") from None
 
 
 async def create_for_thread(
@@ -113,6 +111,7 @@ async def create_for_thread(
 async def _insert(db: Database, token: Token, issuer: bytes | None) -> Issued:
     secret = PREFIX + secrets.token_hex(24)
     row = msgspec.structs.asdict(token) | {"digest": digest_of(secret), "issuer": issuer}
+    row["tags"] = Jsonb(token.tags) if token.tags else None
     await queries.execute(db, _INSERT, **row)
     return Issued(secret, token)
 

@@ -13,6 +13,7 @@ from costbook.cli.local.child import wait_for
 from tests.services.api.site import operations
 
 # Who may, of: admin, worker, viewer; the same bound to the tenant "home"; a thread's token.
+# A gateway key of "home" is tried too, and may do nothing.
 OPERATOR, OVERSEERS = "admin", "admin viewer"
 ADMINS, WORKERS = "admin home-admin", "admin worker home-admin home-worker"
 VIEWERS = "admin viewer home-admin home-viewer"
@@ -114,7 +115,7 @@ def clients(site):
     site.token("admin", "rival", name="rival-token")
     roles = ("admin", "worker", "viewer")
     found = {role: site.token(role) for role in roles}
-    found |= {f"home-{role}": site.token(role, "home") for role in roles}
+    found |= {f"home-{role}": site.token(role, "home") for role in (*roles, "gateway")}
     return found | {"thread": site.thread_token("home", "chat")}
 
 

@@ -35,6 +35,15 @@ def api(
     serve(create_api, host, port)
 
 
+def gateway(
+    host: Host = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8100,
+) -> None:
+    from costbook.gateway.service import serve
+
+    serve(host, port)
+
+
 def migrate() -> None:
     from costbook.store.migrate import migrate
 

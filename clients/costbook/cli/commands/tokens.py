@@ -1,35 +1,30 @@
-"""Tokens for the HTTP API and the dashboard."""
+"""Tokens for the HTTP API, the dashboard and the gateway."""
 
-from datetime import UTC, datetime, timedelta
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
+from costbook.cli.form_options import form_options
 from costbook.cli.options import AsJson, Tenant
 from costbook.cli.output import Table, say, utc_time
 from costbook.cli.session import actor, with_database
+from costbook.core.token_form import NamedRole, TokenForm
 from costbook.store import tokens
 
 group = typer.Typer()
 
 
 @group.command()
+@form_options(TokenForm)
 def create(
     name: Annotated[str, typer.Argument(help="The audit log shows it beside each change.")],
-    role: Annotated[
-        Literal["admin", "worker", "viewer"], typer.Option(help="Changes, records, or reads.")
-    ],
-    tenant: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Bind it to this tenant.")
-    ] = None,
-    days: Annotated[
-        int | None, typer.Option(min=1, max=3650, help="Let it expire after this many.")
-    ] = None,
+    role: Annotated[NamedRole, typer.Option(help="Changes, records, reads, or calls models.")],
+    days: Annotated[int | None, typer.Option(help="Let it expire after this many.")] = None,
+    **fields: str | None,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    ends = datetime.now(UTC) + timedelta(days) if days else None
-    issued = with_database(tokens.create, name, role, actor=actor(), tenant=tenant, expires_at=ends)
-    typer.echo(issued.secret)
+    form = TokenForm.parse({"name": name, "role": role, "expires_in_days": days, **fields})
+    typer.echo(with_database(tokens.create, form, actor=actor()).secret)
 
 
 @group.command("list")
@@ -40,6 +35,7 @@ def list_(tenant: Tenant = None, as_json: AsJson = False) -> None:
     table.column("Name", lambda each: each.name)
     table.column("Role", lambda each: each.role)
     table.column("Tenant", lambda each: each.tenant)
+    table.column("Models", lambda each: ", ".join(each.models or ()))
     table.column("Created", lambda each: utc_time(each.created_at))
     table.column("By", lambda each: each.created_by)
     table.column("Expires", lambda each: utc_time(each.expires_at))

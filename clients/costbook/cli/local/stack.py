@@ -22,6 +22,7 @@ from costbook.cli.local.supervisor import Supervisor
 from costbook.cli.output import to_stderr
 from costbook.core.budgets.file import read_budgets
 from costbook.core.errors import UnavailableError
+from costbook.core.token_form import TokenForm
 from costbook.store import config, database, tokens
 from costbook.store.budgets import edits
 from costbook.store.migrate import migrate
@@ -192,7 +193,7 @@ async def _load_admin_token(db: database.Database, folder: Path) -> str:
         return secret
     if any((t.name, t.tenant) == (_TOKEN_NAME, None) for t in await tokens.list_tokens(db)):
         await tokens.revoke(db, _TOKEN_NAME, actor="costbook up")
-    issued = await tokens.create(db, _TOKEN_NAME, "admin", actor="costbook up")
+    issued = await tokens.create(db, TokenForm(name=_TOKEN_NAME, role="admin"), actor="costbook up")
     with writing(file) as output:
         output.write(issued.secret.encode())
     return issued.secret

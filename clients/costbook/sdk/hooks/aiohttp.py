@@ -54,7 +54,7 @@ async def _request(original: Any, session: Any, arguments: Any, options: Any) ->
             try:
                 response = await original(**options)
             except Exception as error:
-                _note_failure(tap, error)
+                note_failure(tap, error)
                 raise
         if tap.answered(response.status, response.headers):
             await _follow(tap, response)
@@ -98,7 +98,7 @@ async def _body_of(session: Any, options: dict[str, Any], headers: CIMultiDict[s
     return bytes(collected)
 
 
-def _note_failure(tap: Tap, error: Exception) -> None:
+def note_failure(tap: Tap, error: Exception) -> None:
     if isinstance(error, aiohttp.ClientResponseError) and error.status >= 400:  # raise_for_status
         tap.answered(error.status, error.headers or {})
     connecting = (aiohttp.ClientConnectorError, getattr(aiohttp, "ConnectionTimeoutError", ()))

@@ -45,6 +45,10 @@ class Tap:
         """Around each wait on the network. An error inside ends the attempt."""
         return contextlib.nullcontext()
 
+    def abortable(self, *, is_async: bool = False) -> contextlib.AbstractContextManager[None]:
+        """Around a wait on the answer's reader, during which the provider may go on writing."""
+        return contextlib.nullcontext()
+
     def uses_socket(self, connection: socket.socket | None) -> None:
         """Names the socket on which a blocking request waits, so that an abort can close it."""
 

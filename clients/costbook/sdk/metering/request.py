@@ -1,5 +1,6 @@
 """One attempt at a paid HTTP request: held before it is sent, and booked however it ends."""
 
+import asyncio
 import contextlib
 import gc
 import math
@@ -27,6 +28,7 @@ from costbook.sdk.metering.options import Host, Meter
 from costbook.sdk.metering.steps import Steps, run_async, run_blocking
 from costbook.wire.codec import encode
 
+LARGE_BODY_BYTES = 2**19  # Reading more than this would hold up an event loop.
 _CUT_ADVICE = "give the request an output limit of its own, or raise the budget"
 _collector: int | None = None  # the thread that is collecting garbage
 
@@ -53,21 +55,37 @@ class MeteredRequest(Tap):
         self._outcome: Outcome | None = None  # set when the attempt is settled
         self._settling = threading.Lock()
 
+    @property
+    def event_id(self) -> str | None:
+        """None for a request that only asks after earlier work."""
+        return self._guard.call.id if self._is_held else None
+
+    @property
+    def is_streamed(self) -> bool:
+        return self._exchange.streamed
+
     def open(self, outgoing: Outgoing) -> bool:
-        if wanted := self._read(outgoing, blocking=True):
+        if wanted := self._begin(self._read(outgoing), outgoing, blocking=True):
             run_blocking(self._opening(outgoing), self._guard.owner.engine)
         return wanted
 
     async def aopen(self, outgoing: Outgoing) -> bool:
-        if wanted := self._read(outgoing, blocking=False):
+        if len(outgoing.body) > LARGE_BODY_BYTES:
+            exchange = await asyncio.to_thread(self._read, outgoing)
+        else:
+            exchange = self._read(outgoing)
+        if wanted := self._begin(exchange, outgoing, blocking=False):
             await run_async(self._opening(outgoing), self._guard.owner.engine)
         return wanted
 
     def waiting(self, *, is_async: bool = False) -> contextlib.AbstractContextManager[None]:
         self._read_at = None
+        return self.abortable(is_async=is_async)
+
+    def abortable(self, *, is_async: bool = False) -> contextlib.AbstractContextManager[None]:
         if self._is_held and not self._is_finished:
             return Waiting(self._guard.call, self._settle, is_async)
-        return super().waiting()
+        return super().abortable()
 
     def uses_socket(self, connection: socket.socket | None) -> None:
         def cut() -> None:
@@ -108,13 +126,15 @@ class MeteredRequest(Tap):
         else:
             self._settle(GeneratorExit())
 
-    def _read(self, outgoing: Outgoing, *, blocking: bool) -> bool:
-        exchange = exchange_for(
+    def _read(self, outgoing: Outgoing) -> Exchange | None:
+        return exchange_for(
             self._route,
             outgoing.body,
             can_change=outgoing.can_change,
             default_output_tokens=self._meter.default_output_tokens,
         )
+
+    def _begin(self, exchange: Exchange | None, outgoing: Outgoing, *, blocking: bool) -> bool:
         if exchange is None:
             return False
         self._exchange, self._guard = exchange, Guard(self._meter, self._host, blocking=blocking)

@@ -2,10 +2,10 @@
 
 from costbook.api.feeds import Feeds
 from costbook.api.pools import Pool
-from costbook.api.token_cache import TokenCache
 from costbook.service.decider import Decider
 from costbook.service.recorder import Recorder
 from costbook.service.runtime import Service
+from costbook.service.token_cache import TokenCache
 from costbook.wire import subjects
 
 

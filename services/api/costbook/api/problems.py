@@ -17,6 +17,7 @@ from costbook.core.errors import CostbookError, InvalidInputError, NotFoundError
 from costbook.core.faults import Fault, FaultsError
 from costbook.core.text import quoted, storable
 from costbook.service.runtime import log_failure
+from costbook.service.token_cache import UnknownTokenError
 from costbook.wire.codec import encode
 
 MEDIA_TYPE = "application/problem+json"
@@ -58,6 +59,8 @@ def response_to(error: Exception) -> Response:
     match error:
         case RefusedError():
             return _response(error.status, error.code, str(error))
+        case UnknownTokenError():
+            return _response(401, error.code, str(error))
         case InvalidInputError():
             return _response(422, error.code, str(error), _faults(error))
         case NotFoundError():

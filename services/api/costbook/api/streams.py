@@ -7,8 +7,8 @@ from starlette.responses import StreamingResponse
 
 from costbook.api.access import Principal
 from costbook.api.feeds import MOST_READERS, MOST_READERS_OF_THREAD_TOKEN, wait_for
-from costbook.api.token_cache import CACHE_SECONDS
 from costbook.core.errors import CostbookError
+from costbook.service.token_cache import CACHE_SECONDS
 from costbook.store.reports.activity import Subject
 from costbook.wire.codec import encode
 

@@ -1,7 +1,6 @@
 """Tokens, and the metrics that only an operator's token reads."""
 
-from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse, Response
@@ -9,22 +8,17 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import Field
 
 from costbook.api.access import ADMINS, ANYONE, UNBOUND_VIEWERS, WORKERS
-from costbook.api.bodies import Name, StrictBody
+from costbook.api.bodies import Name, StrictBody, documented_as
 from costbook.api.dependencies import Auth, Reading, Tenant
 from costbook.api.paging import Page, Paging
+from costbook.api.problems import forbidden
 from costbook.api.routing import CheckedRoute
 from costbook.api.structs import Encoded
+from costbook.core.token_form import TokenForm
 from costbook.store import tokens
-from costbook.store.tokens import MAX_DAYS, Issued, NamedRole, Token
+from costbook.store.tokens import Issued, Token
 
 router = APIRouter(tags=["Access"], route_class=CheckedRoute)
-
-
-class NewToken(StrictBody):
-    name: Name
-    role: NamedRole
-    tenant: Name | None = None
-    expires_in_days: Annotated[int, Field(ge=1, le=MAX_DAYS)] | None = None
 
 
 class NewThreadToken(StrictBody):
@@ -46,19 +40,19 @@ async def list_tokens(tenant: Tenant, pager: Paging, db: Reading) -> Encoded[Pag
 
 
 @router.post("/v1/tokens", dependencies=[ADMINS])
-async def create_token(auth: Auth, body: NewToken) -> Encoded[Issued]:
-    """The secret is not shown again. The token expires no later than the one that made it."""
-    tenant, days = auth.tenant(body.tenant), body.expires_in_days
-    ends = (auth.token.expires_at, datetime.now(UTC) + timedelta(days) if days else None)
+async def create_token(
+    auth: Auth, body: Annotated[dict[str, Any], documented_as(TokenForm)]
+) -> Encoded[Issued]:
+    """The secret is not shown again. The token expires no later than the one that made it.
+
+    A gateway key spends from the operator's provider accounts, so a tenant cannot make one.
+    """
+    form, own = TokenForm.parse(body), auth.token
+    form.tenant = auth.tenant(form.tenant)
+    if form.role == "gateway" and own.tenant is not None:
+        raise forbidden("a gateway key is made by an admin who is not bound to a tenant")
     async with auth.backend.changing() as db:
-        return await tokens.create(
-            db,
-            body.name,
-            body.role,
-            actor=auth.token.actor,
-            tenant=tenant,
-            expires_at=min(filter(None, ends), default=None),
-        )
+        return await tokens.create(db, form, actor=own.actor, not_after=own.expires_at)
 
 
 @router.delete("/v1/tokens/{name}", dependencies=[ADMINS])

@@ -3,7 +3,7 @@
 import time
 from functools import partial
 
-from costbook.api.problems import unauthorized
+from costbook.core.errors import CostbookError
 from costbook.service.batcher import Batcher
 from costbook.store import tokens
 from costbook.store.database import Session
@@ -11,6 +11,10 @@ from costbook.store.tokens import Token
 
 # How long a token is remembered, and so how long a revocation can take.
 CACHE_SECONDS = 1.0
+
+
+class UnknownTokenError(CostbookError):
+    code = "unauthorized"
 
 
 class TokenCache:
@@ -30,7 +34,7 @@ class TokenCache:
         if digest not in live:
             found, _ = await self._batcher.submit([digest])
             if digest not in found:
-                raise unauthorized("the token is unknown, revoked or expired")
+                raise UnknownTokenError("the token is unknown, revoked or expired")
             live[digest] = found[digest]
         return live[digest]
 

@@ -1,0 +1,1 @@
+"""The gateway: holds and books the model calls of any program that takes a base URL."""

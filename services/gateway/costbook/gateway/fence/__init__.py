@@ -1,0 +1,1 @@
+"""Keeps tenants apart, though they share the operator's account at each provider."""

@@ -1,0 +1,23 @@
+"""The gateway's tests are judged by the stand-in provider's own bill and traffic."""
+
+import os
+
+import pytest
+
+from tests.services.gateway.site import Site
+from tests.support.provider import OFFLINE, Provider
+
+os.environ |= OFFLINE
+
+
+@pytest.fixture
+def provider():
+    with Provider() as provider:
+        yield provider
+
+
+@pytest.fixture
+def site(idle_stack, provider):
+    """A ledger, an enforcer and a gateway, with a key for the tenant acme and no budgets."""
+    with Site(idle_stack, provider) as site:
+        yield site
