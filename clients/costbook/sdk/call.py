@@ -107,7 +107,7 @@ class Call:
     def observe(self, event: Any) -> None:
         """Pass each event of a stream, so that one cut short is estimated from what came."""
         if self._stream is None:
-            self._stream, self.captured = StreamUsage(), None
+            self._stream, self.captured = StreamUsage(self.attributes.model), None
         self._stream.add(event)
         self.raise_if_aborted()
 
@@ -304,7 +304,7 @@ class Call:
         usage: Usage | None = None
         try:
             if response is not None:
-                return with_usage(fields, Usage.from_response(response))
+                return with_usage(fields, Usage.from_response(response, model=fields.get("model")))
             if self._stream is not None:
                 return with_usage(fields, self._stream.usage())
             problem = "it was left without `record`"

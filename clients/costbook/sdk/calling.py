@@ -23,7 +23,7 @@ class CallMethods(CallScope):
         problem = None
         if response is not None:
             try:
-                usage = Usage.from_response(response)
+                usage = Usage.from_response(response, model=fields.get("model"))
             except UsageError as error:
                 usage, problem = error.partial, f"a call is booked as an estimate: {error}"
             fields = with_usage(fields, usage)

@@ -74,6 +74,7 @@ _STANDARD_TIERS = frozenset(
     {"", "auto", "default", "standard", "standard_only", "on_demand", "unspecified"}
     | {"global", "not_available"}  # Anthropic's inference_geo
 )
+_REGION = r"[a-z]{2}|gov|apac|[a-z]+(-[a-z]+)+-?\d\d?"  # eu, europe-west1, eu-central-1
 _SNAPSHOT = (
     r"(?:[-@](?:20\d\d-?[01]\d-?[0-3]\d|latest|default)|-00\d)?"  # A date, or Google's -001
     r"(?:-v\d+:\d+|(?<=\d)-v1|:0)?$"  # Bedrock's version
@@ -135,6 +136,19 @@ def tier_name(tier: str | None) -> str | None:
     for prefix in ("service_tier_", "traffic_type_", "on_demand_"):
         name = name.removeprefix(prefix)
     return None if name in _STANDARD_TIERS else name
+
+
+def joined_tiers(*tiers: str | None) -> str | None:
+    """Tiers and regions that combine, such as a batch kept in one country, are joined by "+"."""
+    names = (tier_name(part) for tier in tiers if tier for part in tier.split("+"))
+    return "+".join(dict.fromkeys(filter(None, names))) or None
+
+
+def tier_and_region(tier: str | None) -> tuple[str | None, str | None]:
+    """Parts a name such as "batch+us"."""
+    parts = (tier_name(tier) or "").split("+")
+    regions = [part for part in parts if re.fullmatch(_REGION, part)]
+    return joined_tiers(*(p for p in parts if p not in regions)), next(iter(regions), None)
 
 
 @lru_cache(maxsize=1024)

@@ -249,7 +249,9 @@ def test_an_error_is_free_only_before_any_output():
     error = {"type": "error", "error": {"type": "overloaded_error"}}
     early = answered(sse(CLAUDE_EVENTS[0], error), SSE, end=False)
     assert (early.complete, early.outcome()) == (True, Outcome("free"))
-    assert answered(sse(*CLAUDE_EVENTS[:2], error), SSE).outcome().state == "unfinished"
+    assert answered(sse(*CLAUDE_EVENTS[:2], error), SSE).outcome().state == "unreported"
+    hidden = {"type": "content_block_start", "content_block": {"type": "thinking"}}
+    assert answered(sse(CLAUDE_EVENTS[0], hidden, error), SSE).outcome().state == "unfinished"
     thinking = {"type": "response.output_item.added", "item": {"type": "reasoning"}}
     assert answered(sse(thinking, error), SSE).outcome().state == "unfinished"
     assert answered(aws_event("throttling", {}, "exception"), AWS).outcome().state == "free"

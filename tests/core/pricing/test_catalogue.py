@@ -62,6 +62,11 @@ def contexts(model):
             yield tier, variant.when
 
 
+def has_tier(model, context, at):
+    variants = [variant for variant in model.price_variants if variant.when == context]
+    return any(each.constraint is None or each.constraint.active(at) for each in variants)
+
+
 @pytest.mark.parametrize("provider", providers, ids=lambda provider: provider.id)
 def test_agrees_with_genai_prices(provider):
     rng = random.Random(provider.id)
@@ -80,6 +85,11 @@ def test_agrees_with_genai_prices(provider):
             if "output_mtok" in rates:
                 parts |= some(rng, [*OUTPUTS, "output_audio"], 20_000)
             ours = BOOK.price(provider.id, model.id, None, usage_of(parts, tier), at)
+            if model.id.endswith(":free") and provider.id == "openrouter":
+                assert (
+                    BOOK.price(provider.id, model.id, None, Usage(input_tokens=9), at).cost_usd == 0
+                )
+                continue
             if not rates:
                 # They give $0 for an entry with no rates; we do not know its price.
                 assert BOOK.find(provider.id, model.id, at) is None
@@ -88,6 +98,11 @@ def test_agrees_with_genai_prices(provider):
                 continue  # We read this id as provider/model, and so as the entry "sonar".
             if provider.id == "openai" and "-search-" in model.id:
                 continue  # We add the fee for the search, which they leave out.
+            if tier in ("batch", "flex", "priority", "fast") and not has_tier(model, context, at):
+                assert ours is None or not ours.exact, model.id
+                continue  # They give the standard rates, and we the tier's usual share of them.
+            if "voxtral-small-24b" in model.id and "input_audio" in parts:
+                continue  # They charge for the audio by its length and by its tokens too.
             if not parts and "requests_kcount" not in rates:
                 assert ours is None, model.id
                 continue

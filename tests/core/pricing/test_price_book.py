@@ -145,10 +145,11 @@ def test_the_model_that_answered(model, served, entry, exact):
         ("gpt-4.1", "default", "0.0028", True),
         ("gpt-4.1", "batch", "0.0014", True),
         ("gpt-4.1", "Priority", "0.0049", True),
-        ("gpt-4.1", "flex", "0.0028", False),
-        ("azure:gpt-4.1", "batch", "0.0028", False),
+        ("gpt-4.1", "flex", "0.0014", False),
+        ("gpt-4.1", "scale", "0.0028", False),
+        ("azure:gpt-4.1", "batch", "0.0014", False),
         ("claude-sonnet-4-5", "batch", "0.00225", True),
-        ("claude-sonnet-4-5", "batch+us", "0.00225", False),
+        ("claude-sonnet-4-5", "batch+us", "0.002475", True),
     ],
 )
 def test_service_tiers(model, tier, cost, exact):
@@ -286,8 +287,10 @@ def test_holds():
     assert hold("text-embedding-3-small") == Decimal("0.00002")
     assert hold("o3", book(OWN)) == Decimal("0.055")
     assert hold("house-70b", book(OWN)) is None
-    assert hold("azure:gpt-4.1", service_tier="priority") is None
-    assert hold("us.anthropic.claude-opus-4-6-v1", web_searches=1) is None
+    assert hold("azure:gpt-4.1", service_tier="priority") == Decimal("0.007")
+    assert hold("azure:gpt-4.1", service_tier="batch") == Decimal("0.0028")  # a guessed discount
+    assert hold("azure:gpt-4.1", service_tier="turbo") is None
+    assert hold("mistral:mistral-large-2512", web_searches=1) == Decimal("0.03565")
 
 
 def test_a_hold_looks_one_hour_ahead():
@@ -361,8 +364,8 @@ def test_the_command_names_what_is_missing():
         "costbook prices set azure:bot --input-per-1m X --output-per-1m Y"
     )
     assert shlex.split(set_price_command(None, "it's $(x)"))[3] == "it's $(x)"
-    command = BOOK.missing_price_command("azure", "gpt-4.1", service_tier="priority", at=NOW)
-    assert command.endswith("--service-tier priority")
+    command = BOOK.missing_price_command("azure", "gpt-4.1", service_tier="turbo", at=NOW)
+    assert command.endswith("--service-tier turbo")
     standard = BOOK.find("azure", "gpt-4.1", NOW).price
     version = standard.arguments()
     version["service_tiers"] = {"priority": {"input_per_1m": 4, "output_per_1m": 10}}

@@ -201,7 +201,7 @@ CACHED_AUDIO = {"cached_tokens": 80, "audio_tokens": 50}
         ({"stream": iter([{"messageStart": {}}, {"metadata": CONVERSE}])}, AWS),
         (
             CONVERSE | {"model": "openai.gpt-5"},
-            AWS | {"model": "openai.gpt-5", "estimated": True},
+            AWS | {"model": "openai.gpt-5", "input": 50, "estimated": True},
         ),
         (chat(completion_tokens=10.0, prompt_tokens="100"), {}),
         (chat(completion_tokens=10, cost_in_usd_ticks=12345), {"cost_usd": Decimal("1.2345e-6")}),

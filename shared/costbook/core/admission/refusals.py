@@ -54,7 +54,6 @@ def unpriced(sheet: Worksheet, call: Admit) -> Decision:
             call.provider,
             call.model,
             service_tier=call.service_tier,
-            web_searches=call.web_searches,
             at=sheet.now,
         )
         message = (

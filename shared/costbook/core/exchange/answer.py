@@ -6,6 +6,7 @@ from costbook.core.exchange import decoding, framing, jobs
 from costbook.core.exchange.model import Outcome
 from costbook.core.exchange.progress import Progress
 from costbook.core.exchange.routes import Route
+from costbook.core.model_names import joined_tiers
 from costbook.core.usage import bedrock
 from costbook.core.usage.model import Usage
 
@@ -41,6 +42,7 @@ class Answer:
         headers: Mapping[str, str],
         *,
         route: Route | None = None,
+        model: str | None = None,
         streamed: bool = False,
         background: bool = False,
         hide_usage: bool = False,
@@ -48,9 +50,11 @@ class Answer:
     ) -> None:
         self._status, self._headers, self._usage = status, headers, usage
         self._job = route.job if route else None
+        self._region = route.region if route else None
         self._is_fetch = route is not None and route.is_fetch
         self._results = jobs.Results() if route and route.format == "results" else None
         self._progress = Progress(
+            model=model,
             background=background,
             is_interaction=route is not None and "/interactions" in route.path,
         )
@@ -92,6 +96,12 @@ class Answer:
         return self._take(self._framing.end()) if self._framing else b""
 
     def outcome(self) -> Outcome:
+        outcome = self._read_outcome()
+        for usage in outcome.usages if self._region else ():
+            usage.service_tier = joined_tiers(usage.service_tier, self._region)
+        return outcome
+
+    def _read_outcome(self) -> Outcome:
         if not 200 <= self._status < 300:
             return Outcome("lost" if self._status in _LOST and not self._is_fetch else "free")
         if self._results:

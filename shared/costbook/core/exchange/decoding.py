@@ -16,6 +16,14 @@ class _Embedding(msgspec.Struct):
 
 class _Prediction(msgspec.Struct):
     embeddings: _Embedding | None = None
+    mimeType: str = ""
+
+
+class _Datum(msgspec.Struct):
+    """An image has one of these, and an embedding neither."""
+
+    b64_json: msgspec.Raw = msgspec.Raw()
+    url: msgspec.Raw = msgspec.Raw()
 
 
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -41,8 +49,9 @@ def without_vectors(body: bytes) -> Any:
         value = {name: _decode(raw) for name, raw in fields.items() if name not in _VECTORS}
     except _UNREADABLE:
         return value_of(body)
-    if "predictions" in fields:
-        value["predictions"] = _predictions(fields["predictions"])
+    for name, kind in (("predictions", _Prediction), ("data", _Datum)):
+        if name in fields:
+            value[name] = _outlines(fields[name], kind)
     return value
 
 
@@ -54,9 +63,9 @@ def result_of(line: bytes) -> Any:
         return value_of(line)
 
 
-def _predictions(raw: msgspec.Raw) -> list[_Prediction]:
-    """Vertex puts each embedding's count of tokens beside its vector."""
+def _outlines(raw: msgspec.Raw, kind: type) -> list[Any]:
+    """Enough of each result to count images, and Vertex's tokens beside each vector."""
     try:
-        return msgspec.json.decode(raw, type=list[_Prediction])
+        return list(msgspec.json.decode(raw, type=list[kind]))  # type: ignore[valid-type]
     except _UNREADABLE:
         return []

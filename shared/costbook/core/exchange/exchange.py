@@ -22,7 +22,7 @@ from costbook.core.exchange.model import WorstCase
 from costbook.core.exchange.output_limit import UNKNOWN_MODEL_TOKENS, OutputLimit
 from costbook.core.exchange.request import Body, Request, whole
 from costbook.core.exchange.routes import Route
-from costbook.core.model_names import tier_name
+from costbook.core.model_names import joined_tiers
 from costbook.core.usage.model import Usage
 from costbook.core.usage.reading import get
 
@@ -170,6 +170,7 @@ class Exchange:
             status,
             headers,
             route=self.route,
+            model=self._request.model,
             streamed=self.streamed,
             background=self._request.background,
             hide_usage=self._hides_usage,
@@ -190,7 +191,7 @@ class Exchange:
             request.model,
             input_tokens=request.prompt.tokens,
             previous_response=request.previous_response,
-            service_tier=request.service_tier or tier_name(route.service_tier),
+            service_tier=joined_tiers(request.service_tier or route.service_tier, route.region),
             web_searches=request.tools.web_searches,
             units=request.tools.units or None,
             audio=request.prompt.audio,

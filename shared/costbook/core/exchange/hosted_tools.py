@@ -1,10 +1,11 @@
 """What the tools that a provider runs may add to a call: input that we never see, and fees."""
 
+import re
 from typing import Any
 
 from costbook.core.exchange.request import Request, whole
-from costbook.core.usage.openai import container_gigabytes
 from costbook.core.usage.reading import get, word
+from costbook.core.usage.responses import container_gigabytes, is_dearer_preview
 
 # Held for a tool whose request does not bound its uses. Anthropic pauses a turn after ten rounds.
 OPEN_USES = 10
@@ -23,6 +24,7 @@ _RUN_BY_CALLER = (
 _FEES = {
     "file_search": ("file_searches", 4),
     "code_interpreter": ("code_runs", 1),
+    "code_execution": ("code_runs", 1),
     "shell": ("code_runs", 1),
     "image_generation": ("image_generations", 1),
 }
@@ -65,13 +67,15 @@ def add_open_tool(request: Request, most_uses: int = 0) -> None:
 def _add_hosted(request: Request, kind: str, tool: Any, most_uses: int) -> None:
     if kind.startswith(("web_search", "google_search")):
         add_search(request, most_uses)
+        if is_dearer_preview(kind, request.model):
+            request.tools.units["preview_searches"] = request.tools.web_searches
     elif kind in ("file_search", "image_generation") or kind.startswith("tool_search"):
         request.tools.add(most_uses or OPEN_USES, _RESULT_TOKENS)
     elif content_tokens := whole(get(tool, "max_content_tokens")):
         request.tools.add(most_uses or OPEN_USES, 2 * content_tokens)  # The limit is approximate.
     else:
         add_open_tool(request, most_uses)
-    if kind in _FEES:
+    if (kind := re.sub(r"_\d{8}$", "", kind)) in _FEES:  # Anthropic dates its tools.
         fee, likely = _FEES[kind]
         each = container_gigabytes([tool]) if fee == "code_runs" else 1
         request.tools.units[fee] = max(

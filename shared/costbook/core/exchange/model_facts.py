@@ -1,15 +1,16 @@
-"""How much each model can read and write, from the patterns in models.toml."""
+"""How much each model can read and write, from the patterns in facts.toml."""
 
-import os
 import re
 from functools import cache, lru_cache
 from typing import NamedTuple
+
+from costbook.core import facts
 
 _MOST_NAME_LENGTH = 512
 
 
 class ModelFacts(NamedTuple):
-    """models.toml describes the fields. The defaults are for a model that we do not know."""
+    """facts.toml describes the fields. The defaults are for a model that we do not know."""
 
     output: int | None = None
     window: int = 1_050_000
@@ -23,19 +24,15 @@ class ModelFacts(NamedTuple):
 @lru_cache(maxsize=1024)
 def facts_of(model: str) -> ModelFacts:
     name = model[-_MOST_NAME_LENGTH:].lower()
-    return next((facts for names, facts in _table() if names.search(name)), ModelFacts())
+    return next((known for names, known in _table() if names.search(name)), ModelFacts())
 
 
 @cache
 def _table() -> list[tuple[re.Pattern[str], ModelFacts]]:
-    import tomllib  # It is slow to import, and a process may never call a model.
-
-    with open(os.path.join(os.path.dirname(__file__), "models.toml"), "rb") as file:
-        entries = tomllib.load(file)["model"]
     return [
         (
-            re.compile(rf"(?<![a-z0-9])(?:{entry['names']})"),
+            re.compile(rf"(?<![a-z0-9])(?:{entry['models']})"),
             ModelFacts(**{name: entry[name] for name in ModelFacts._fields if name in entry}),
         )
-        for entry in entries
+        for entry in facts.rows("limits")
     ]

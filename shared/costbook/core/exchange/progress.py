@@ -23,9 +23,14 @@ _WORKING = ("queued", "in_progress")
 
 class Progress:
     def __init__(
-        self, *, streaming: bool = True, background: bool = False, is_interaction: bool = False
+        self,
+        *,
+        streaming: bool = True,
+        model: str | None = None,
+        background: bool = False,
+        is_interaction: bool = False,
     ) -> None:
-        self.reading = Reading(streaming=streaming)
+        self.reading = Reading(streaming=streaming, asked=model)
         self.ended = False  # Its last event has come.
         self._background, self._is_interaction = background, is_interaction
         self._began = self._failed = False
@@ -34,7 +39,10 @@ class Progress:
 
     def for_whole_body(self) -> "Progress":
         return Progress(
-            streaming=False, background=self._background, is_interaction=self._is_interaction
+            streaming=False,
+            model=self.reading.asked,
+            background=self._background,
+            is_interaction=self._is_interaction,
         )
 
     @property
@@ -83,7 +91,11 @@ class Progress:
             return Outcome("free" if is_free else "pending", job=job)
         if self.refused:
             return Outcome("free")
-        if (is_whole or self.ended) and not (self._failed and reading.streaming):
+        has_ended = is_whole or self.ended
+        if self._failed and reading.streaming:
+            # The provider has stopped. If it stated the input, little is left to guess.
+            has_ended = bool(reading.counts.get("input_tokens")) and not reading.has_hidden_work
+        if has_ended:
             return Outcome("unreported", usages, None, reading.reached_limit, problem)
         return Outcome("unfinished", usages, reached_limit=reading.reached_limit)
 

@@ -50,6 +50,11 @@ _API_HOST = re.compile(
     r"|([\w-]+\.)?bedrock-(runtime|agent-runtime|mantle)(-fips)?\.[\w.-]+\.(amazonaws\.com|api\.aws)"
     r"|[\w.-]+\.(openai\.azure\.(com|us|cn)|(services|models|inference)\.ai\.azure\.com)"
 )
+_REGION = re.compile(
+    r"//(\w{2,3})\.api\.openai\.com|/projects/[^/]+/locations/([a-z0-9-]{2,32})/"
+    r"|bedrock-[\w-]+\.([a-z0-9-]{2,32})\.(?:vpce\.)?(?:amazonaws\.com|api\.aws)"
+)
+_CATALOGUE_REGIONS = ("global", "us-east-1", "us-east-2", "us-west-2")
 _SDK = re.compile(
     r"(?:Async)?(?:(?P<azure>AzureOpenAI/)|(?P<openai>OpenAI/)|(?P<anthropic>Anthropic\w*/))"
     r"|(?P<google>google-genai-sdk)|(?P<mistral>mistral-client-python)|(?P<cohere>cohere/)"
@@ -66,6 +71,13 @@ def provider_at(authority: str) -> tuple[str | None, bool]:
         if provider := _PROVIDERS.get(".".join(labels[start:])):
             return provider, _API_HOST.fullmatch(host) is not None
     return "ollama" if port == _OLLAMA_PORT else None, False
+
+
+def region_at(url: str) -> str | None:
+    """The region that an address names, unless it is the one that the catalogue prices."""
+    found = _REGION.search(url.partition("?")[0].lower())
+    region = found and found[found.lastindex or 0]
+    return None if region in _CATALOGUE_REGIONS else region
 
 
 def sdk_of(headers: Mapping[str, str]) -> str | None:

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from costbook.core.exchange.model_facts import ModelFacts, facts_of
 from costbook.core.exchange.prompt import Prompt
-from costbook.core.model_names import tier_name
+from costbook.core.model_names import joined_tiers
 from costbook.core.usage.model import Usage
 
 Body = dict[str, Any]
@@ -74,7 +74,7 @@ class Request:
         return request
 
     def serve_at(self, *tiers: str) -> None:
-        self.service_tier = "+".join(filter(None, map(tier_name, tiers))) or None
+        self.service_tier = joined_tiers(*tiers)
 
 
 def whole(value: Any) -> int:

@@ -7,7 +7,7 @@ from functools import cache
 from urllib.parse import unquote
 
 from costbook.core.exchange import jobs
-from costbook.core.exchange.providers import provider_at, sdk_of
+from costbook.core.exchange.providers import provider_at, region_at, sdk_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +26,10 @@ class Route:
     def is_fetch(self) -> bool:
         """It only asks after a job or cancels it, which costs nothing."""
         return self.format in ("fetch", "results")
+
+    @property
+    def region(self) -> str | None:
+        return region_at(self.url)
 
     @property
     def service(self) -> str:

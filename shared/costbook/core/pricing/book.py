@@ -8,12 +8,15 @@ from decimal import Decimal
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
-from costbook.core.model_names import full_name, identify, tier_name
+from costbook.core import facts
+from costbook.core.model_names import full_name, identify, joined_tiers, tier_and_region
 from costbook.core.money import EXACT, ZERO
-from costbook.core.pricing.fees import estimated_fees
+from costbook.core.pricing.listing import free_price
 from costbook.core.pricing.lookup import END, Match, Moment, PriceLookup
 from costbook.core.pricing.rate_card import Priced, RateCard
-from costbook.core.usage.kinds import FEES, Metered
+from costbook.core.pricing.rating import rating
+from costbook.core.usage.kinds import FEES, OF_MODEL, Metered, by_other_model, counts_of
+from costbook.core.usage.model import Usage
 
 MAX_CACHED = 8192
 HOLD_HORIZON = timedelta(hours=1)
@@ -31,8 +34,7 @@ class _Ceiling(NamedTuple):
 
     per_input: Decimal | None
     per_output: Decimal | None
-    per_search: Decimal | None
-    per_request: Decimal
+    per_call: Decimal
     per_unit: dict[str, Decimal]
 
 
@@ -58,6 +60,8 @@ class PriceBook:
         at: datetime,
     ) -> Priced | None:
         """The cost of a call for `model` that `response_model` answered, or None if unknown."""
+        if usage.units and (others := by_other_model(usage.units)):
+            return self._price_shared_work(provider, model, response_model, usage, others, at)
         key = (provider, model, response_model, usage.service_tier)
         rates = self._rates.get(key)
         if rates is None or not rates[0] <= at < rates[1]:
@@ -67,6 +71,35 @@ class PriceBook:
             return None
         card = cards[bisect_left(thresholds, usage.input_tokens)] if thresholds else cards[0]
         return card.price(usage, entry, exact)
+
+    def _price_shared_work(
+        self,
+        provider: str | None,
+        model: str,
+        response_model: str | None,
+        usage: Metered,
+        others: dict[str, dict[str, int]],
+        at: datetime,
+    ) -> Priced | None:
+        """Each model's part pays its own rates. One with no price stays with the call's model."""
+        tier, region = tier_and_region(usage.service_tier)
+        shared_tier = joined_tiers(tier if tier == "batch" else None, region)
+        own = {name: count for name, count in counts_of(usage).items() if OF_MODEL not in name}
+        parts = {}
+        for other, counts in others.items():
+            part = Usage.of(counts, service_tier=shared_tier)
+            is_within = all(count <= own.get(name, 0) for name, count in counts.items())
+            if is_within and (priced := self.price(provider, other, None, part, at)):
+                parts[other] = priced
+                own |= {name: own[name] - count for name, count in counts.items() if count}
+        rest = Usage.of(own, service_tier=usage.service_tier)
+        if (whole := self.price(provider, model, response_model, rest, at)) is None:
+            return None
+        whole.exact &= len(parts) == len(others) and all(part.exact for part in parts.values())
+        for other, priced in parts.items():
+            whole.cost_usd = EXACT.add(whole.cost_usd, priced.cost_usd)
+            whole.charges |= {f"{k}{OF_MODEL}{other}": c for k, c in priced.charges.items()}
+        return whole
 
     def worst_case(
         self,
@@ -90,7 +123,7 @@ class PriceBook:
         if not ceilings:
             return None
         ceiling = ceilings[bisect_left(thresholds, input_tokens)]
-        per_input, per_output, per_search, total, per_unit = ceiling
+        per_input, per_output, total, per_unit = ceiling
         if per_input is not None:
             total = per_input.fma(input_tokens, total, EXACT)
         elif input_tokens or not units or not units.keys() <= per_unit.keys():
@@ -103,7 +136,7 @@ class PriceBook:
                 return None
             total = per_output.fma(max_output_tokens, total, EXACT)
         if web_searches:
-            return None if per_search is None else per_search.fma(web_searches, total, EXACT)
+            return per_unit["web_searches"].fma(web_searches, total, EXACT)
         return total
 
     def missing_price_command(
@@ -112,15 +145,13 @@ class PriceBook:
         model: str,
         *,
         service_tier: str | None = None,
-        web_searches: int = 0,
         at: datetime,
     ) -> str:
         """The command to run next when `worst_case` gives None: a price comes before its tiers."""
-        match, tier = self.find(provider, model, at), tier_name(service_tier)
-        if match and tier and tier not in _DISCOUNT_TIERS and not _has_tier(match, tier):
+        match, (tier, _) = self.find(provider, model, at), tier_and_region(service_tier)
+        if match and tier and not _bounds(match, _called(provider, model), service_tier):
             return set_price_command(provider, model, "--service-tier", tier)
-        fees = ("--web-search-per-1k", "Z") if web_searches else ()
-        return set_price_command(provider, model, *fees)
+        return set_price_command(provider, model)
 
     def find(self, provider: str | None, model: str, at: datetime) -> Match | None:
         """The price that a name gets, and where it comes from."""
@@ -132,7 +163,7 @@ class PriceBook:
 
     def preload(self) -> None:
         """Load the catalogue now, which takes a fraction of a second, not at the first call."""
-        _ = self._lookup.catalogue, self._lookup.free
+        _ = self._lookup.catalogue, free_price()
 
     def _find_rates(
         self,
@@ -143,14 +174,11 @@ class PriceBook:
         at: datetime,
     ) -> _Rates:
         moment = Moment(at)
-        match = self._lookup.find(provider, model, response_model, moment)
+        match = self._lookup.find(provider, model, response_model or model, moment)
         if match is None:
             return moment.start, moment.end, [], [], "", False
-        tier = tier_name(service_tier)
-        exact = match.exact and _has_tier(match, tier)
-        if tier and tier not in match.price.service_tiers:
-            tier = tier.partition("+")[0]  # The nearest rates to "batch+us" are those of "batch".
-        return moment.start, moment.end, *_cards(match, provider, model, tier), match.entry, exact
+        thresholds, cards, exact, _ = rating(match, _called(provider, model), service_tier)
+        return moment.start, moment.end, thresholds, cards, match.entry, exact
 
     def _find_ceilings(
         self, provider: str | None, model: str, service_tier: str | None, audio: bool, at: datetime
@@ -163,34 +191,45 @@ class PriceBook:
         end = first.end if last.end == END else min(first.end, last.end - HOLD_HORIZON)
         # Looking further ahead than an earlier call needs would make its hold too large.
         start = first.start if last is first else max(first.start, last.start - HOLD_HORIZON)
-        tier = tier_name(service_tier)
-        if not matches or not (tier in _DISCOUNT_TIERS or all(_has_tier(m, tier) for m in matches)):
+        called = _called(provider, model)
+        if not matches or not all(_bounds(match, called, service_tier) for match in matches):
             return start, end, [], []
-        # A provider that is short of room serves a premium call at the standard tier.
-        tiers = {tier} if tier in _DISCOUNT_TIERS else {tier, None}
-        ladders = [_cards(match, provider, model, each) for match in matches for each in tiers]
+        ladders = [
+            rating(match, called, tier)[:2]
+            for match in matches
+            for tier in _tiers_served(match, service_tier)
+        ]
+        times = max(_hold_times(match) for match in matches)
         thresholds = sorted({above for steps, _ in ladders for above in steps})
         no_output = all(_writes_nothing(match) for match in matches)
         ceilings = []
         for longest in (*thresholds, float("inf")):
             # A call may come in under its declared input, and so at any shorter tier's rates.
             cards = [c for steps, cs in ladders for c in cs[: bisect_left(steps, longest) + 1]]
-            ceilings.append(_ceiling(cards, audio=audio, no_output=no_output))
+            ceilings.append(_ceiling(cards, times, audio=audio, no_output=no_output))
         return start, end, thresholds, ceilings
 
 
-def _cards(
-    match: Match, provider: str | None, model: str, tier: str | None
-) -> tuple[list[int], list[RateCard]]:
-    thresholds, cards = match.price.cards(tier)
-    if fees := estimated_fees(*identify(provider, model.lower())):
-        cards = [card.with_estimates(fees) for card in cards]
-    return thresholds, cards
+def _called(provider: str | None, model: str) -> str:
+    return full_name(*identify(provider, model.lower()))
 
 
-def _has_tier(match: Match, tier: str | None) -> bool:
-    price = match.price
-    return tier is None or tier in price.service_tiers or not any(price.rates.values())
+def _bounds(match: Match, called: str, service_tier: str | None) -> bool:
+    """Whether the price says how much a call at this tier can cost."""
+    is_discounted = tier_and_region(service_tier)[0] in _DISCOUNT_TIERS
+    return is_discounted or rating(match, called, service_tier).knows_tier
+
+
+def _tiers_served(match: Match, service_tier: str | None) -> set[str | None]:
+    """A premium call may be served at the standard tier, and a guessed discount may not come."""
+    tier, region = tier_and_region(service_tier)
+    is_surely_discounted = tier in _DISCOUNT_TIERS and tier in match.price.service_tiers
+    return {service_tier} if is_surely_discounted else {service_tier, region}
+
+
+def _hold_times(match: Match) -> int:
+    doubts = facts.about("uncertain", match.name) if match.source == "catalogue" else ()
+    return max((doubt.get("hold_times", 1) for doubt in doubts), default=1)
 
 
 def _writes_nothing(match: Match) -> bool:
@@ -198,16 +237,20 @@ def _writes_nothing(match: Match) -> bool:
     return match.source == "catalogue" or "embed" in match.name or "rerank" in match.name
 
 
-def _ceiling(cards: list[RateCard], *, audio: bool, no_output: bool) -> _Ceiling:
+def _ceiling(cards: list[RateCard], times: int, *, audio: bool, no_output: bool) -> _Ceiling:
     def dearest(kind: str, missing: Decimal | None = None) -> Decimal | None:
         rates = [card.dearest(kind, audio=audio) for card in cards]
         return max((rate for rate in rates if rate is not None), default=missing)
 
-    output = dearest("output", ZERO if no_output else None)
+    def raised(rate: Decimal | None) -> Decimal | None:
+        return rate and EXACT.multiply(rate, times)
+
     fees = {fee: rate for fee in FEES if (rate := dearest(fee)) is not None}
-    return _Ceiling(
-        dearest("input"), output, fees.get("web_searches"), fees.get("requests", ZERO), fees
-    )
+    per_call = ZERO
+    for fee in {fee for card in cards for fee in card.each_call}:
+        per_call = EXACT.add(per_call, fees[fee])
+    output = dearest("output", ZERO if no_output else None)
+    return _Ceiling(raised(dearest("input")), raised(output), per_call, fees)
 
 
 def _remember(cache: dict[Any, _Answer], key: Any, value: _Answer) -> _Answer:

@@ -41,7 +41,8 @@ class CatalogueEntry:
     def __init__(self, provider: str, model: "ModelInfo", *, resold: bool = False) -> None:
         self.name = f"{provider}:{model.id}"
         self.model = model
-        # A reseller's standard rates are the maker's, but its other tiers are not known.
+        # A reseller may charge the maker's standard rates, but has its own tiers and tools.
+        self.resold = resold
         self._variants = [] if resold else model.price_variants or []
         dated = model.prices if isinstance(model.prices, list) else []
         items: list[Any] = [*dated, *self._variants]
@@ -83,11 +84,13 @@ class CatalogueEntry:
         standard = _arguments(self.model.get_prices(at))
         if not standard:
             return None
+        for fee in ("web_search_per_1k", "file_search_per_1k") if self.resold else ():
+            standard.pop(fee, None)
         service_tiers = {}
         for variant in self._variants:
             (key, tier), *others = variant.when.items()
             active = variant.constraint is None or variant.constraint.active(at)
-            if active and not others and key in _TIER_KEYS and _arguments(variant.prices):
+            if active and not others and key in _TIER_KEYS:  # no rates: the standard ones
                 service_tiers[tier] = _arguments(self.model.get_prices(at, variant.when))
         for standard_name in ("default", "standard"):
             service_tiers.pop(standard_name, None)
@@ -133,8 +136,7 @@ class Catalogue:
         if seller is None:
             return None
         makers = [self._providers.get(name) for name in seller.fallback_model_providers or ()]
-        # An ARN ends with the model's id, as do LiteLLM's routes.
-        name = re.sub(r"^((converse|invoke|responses)/)?(arn:.*/)?", "", model)
+        name = without_route(model)
         dashed = re.sub(r"-(20\d\d)(\d\d)(\d\d)$", r"-\1-\2-\3", name)
         # Some ids start with their provider, which `identify` takes off.
         spellings = dict.fromkeys((name, dashed, f"{provider}/{name}", undated(name)))
@@ -156,6 +158,11 @@ class Catalogue:
         if key not in self._entries:
             self._entries[key] = CatalogueEntry(provider, model, resold=resold)
         return self._entries[key]
+
+
+def without_route(model: str) -> str:
+    """An ARN ends with the model's id, as do LiteLLM's routes."""
+    return re.sub(r"^((converse|invoke|responses)/)?(arn:.*/)?", "", model)
 
 
 def _names(model: "ModelInfo", name: str) -> bool:

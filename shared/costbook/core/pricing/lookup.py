@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
+from costbook.core import facts
 from costbook.core.model_names import MAX_ENTRY_NAME_LENGTH, full_name, identify, undated
-from costbook.core.pricing.catalogue import Catalogue, CatalogueEntry
+from costbook.core.pricing.catalogue import Catalogue
 from costbook.core.pricing.feed import load_catalogue
+from costbook.core.pricing.listing import Listing, added_entries, find_listing, free_price
 from costbook.core.pricing.price import Price
-from costbook.core.pricing.rate_card import RATES
 
 BEGINNING = datetime.min.replace(tzinfo=UTC)
 END = datetime.max.replace(tzinfo=UTC)
@@ -22,15 +23,18 @@ Path = tuple[Name, ...]  # The aliases followed so far.
 
 
 class Match(NamedTuple):
-    source: str  # "operator", "catalogue" or "self-hosted"
+    source: str  # "operator", "catalogue", "self-hosted" or, for a router, "ceiling"
     name: str
     price: Price
     exact: bool = True
     alias: str | None = None  # The operator's entry that led here.
+    router: "Match | None" = None  # The router that chose this model, whose price is added.
 
     @property
     def entry(self) -> str:
         label = f"{self.source} {self.name}"
+        if self.router:
+            return f"{label} through {self.router.entry}"
         return f"{label} (alias {self.alias})" if self.alias else label
 
 
@@ -82,19 +86,23 @@ class PriceLookup:
     def catalogue(self) -> Catalogue:
         return load_catalogue(self._stored_catalogue)
 
-    @cached_property
-    def free(self) -> Price:
-        zeros: dict[str, Any] = dict.fromkeys(set(RATES) - {"request_per_1k"}, 0)
-        return Price(**zeros)
-
     def find(
         self, provider: str | None, model: str, response_model: str | None, moment: Moment
     ) -> Match | None:
         asked = _key(provider, model)
         served = _key(asked[0], response_model) if response_model else asked
         found = self._choose(asked, served, moment)
+        if response_model and (router := self._router(asked, moment)):
+            chosen = None if self._router(served, moment) else self._resolve(served, moment)
+            found = (chosen or _dearest_choice(router.name))._replace(router=router)
         # The operator said that this is another model, so any other price for it is a guess.
         return found._replace(exact=False) if found and moment.broken_alias else found
+
+    def _router(self, key: Name, moment: Moment) -> Match | None:
+        """The name's price, if that is a fee on top of the model which it routes to."""
+        found = self._resolve(key, moment)
+        routers = facts.about("router", found.name) if found else ()
+        return found if any(router.get("adds_fee") for router in routers) else None
 
     def _choose(self, asked: Name, served: Name, moment: Moment) -> Match | None:
         if served == asked:
@@ -119,8 +127,11 @@ class PriceLookup:
     def candidates(self, provider: str | None, model: str, moment: Moment) -> list[Match]:
         """Every price that a call for this name may get: the response may name a snapshot."""
         asked = _key(provider, model)
+        if router := self._router(asked, moment):
+            return [_dearest_choice(router.name)._replace(router=router)]
         if (found := self._resolve(asked, moment)) is None:
-            return []
+            name = full_name(*asked)
+            return [_dearest_choice(name)] if any(facts.about("router", name)) else []
         snapshots = [self.find(*asked, name, moment) for _, name in self._snapshots.get(asked, ())]
         return [found, *filter(None, snapshots)]
 
@@ -133,8 +144,8 @@ class PriceLookup:
                 taken.add(full_name(*key))
                 yield found
         if SELF_HOSTED not in taken:
-            yield Match("self-hosted", SELF_HOSTED, self.free)
-        for entry in self.catalogue.entries():
+            yield Match("self-hosted", SELF_HOSTED, free_price())
+        for entry in (*self.catalogue.entries(), *added_entries(self.catalogue)):
             if entry.name.lower() not in taken and (price := entry.price(at)):
                 yield Match("catalogue", entry.name, price)
 
@@ -168,7 +179,7 @@ class PriceLookup:
         if (stem := undated(model)) != model:
             # A snapshot takes its model's price, unless it is known to have a price of its own.
             own, shared = self._listed(key), self._listed((provider, stem))
-            if own is None or shared is None or own[0] is shared[0]:
+            if own is None or shared is None or own.entry == shared.entry:
                 yield from self._spellings((provider, stem))
 
     def _follow(self, key: Name, moment: Moment, path: Path) -> Match | None:
@@ -189,7 +200,7 @@ class PriceLookup:
             return found
         # Ollama also relays to its own paid cloud, under tags that say so.
         if provider == "ollama" and not model.endswith((":cloud", "-cloud")):
-            return Match("self-hosted", SELF_HOSTED, self.free)
+            return Match("self-hosted", SELF_HOSTED, free_price())
         return None
 
     def _catalogued(self, key: Name, moment: Moment) -> Match | None:
@@ -201,11 +212,16 @@ class PriceLookup:
         price = entry.price(moment.at)
         return Match("catalogue", entry.name, price, exact) if price else None
 
-    def _find_listed(self, key: Name) -> tuple[CatalogueEntry, bool] | None:
+    def _find_listed(self, key: Name) -> Listing | None:
         provider, model = key
         if provider is None or len(model) > MAX_ENTRY_NAME_LENGTH:
             return None
-        return self.catalogue.find(provider, model)
+        return find_listing(self.catalogue, provider, model)
+
+
+def _dearest_choice(router: str) -> Match:
+    rates = next(facts.about("router", router))["rates"]
+    return Match("ceiling", router, Price(**rates), exact=False)
 
 
 def _key(provider: str | None, model: str) -> Name:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from costbook.core.errors import CostbookError, InvalidInputError
-from costbook.core.model_names import tier_name
+from costbook.core.model_names import tier_and_region, tier_name
 from costbook.core.money import Amount, plain, rounded, usd
 from costbook.core.pricing.rate_card import RATES, RateCard
 from costbook.core.usage.kinds import inconsistency
@@ -59,7 +59,10 @@ class Price:
             return usd(usage.cost_usd, "cost_usd")
         if fault := inconsistency(usage):
             raise InvalidInputError(f"impossible usage: {fault}")
-        thresholds, cards = self.cards(tier_name(usage.service_tier))
+        tier = tier_name(usage.service_tier)
+        thresholds, cards = self.cards(
+            tier if tier in self.service_tiers else tier_and_region(tier)[0]
+        )
         card = cards[bisect_left(thresholds, usage.input_tokens)]
         unrated, priced = card.unrated(usage), card.price(usage, "", True)
         if unrated or priced is None:
@@ -68,24 +71,30 @@ class Price:
         return rounded(priced.cost_usd)
 
     def cards(self, service_tier: str | None) -> tuple[list[int], list[RateCard]]:
-        """The thresholds in order, and a card for the input up to each and past the last.
+        """`ladder`, ready for use."""
+        key = service_tier if service_tier in self.service_tiers else None
+        if key not in self._cards:
+            thresholds, steps = self.ladder(key)
+            self._cards[key] = thresholds, [RateCard(r, self.minimum_audio_seconds) for r in steps]
+        return self._cards[key]
+
+    def ladder(self, service_tier: str | None) -> tuple[list[int], list[dict[str, Decimal]]]:
+        """The thresholds in order, and the rates for the input up to each and past the last.
 
         A service tier with no rates of its own gets the standard ones.
         """
-        key = service_tier if service_tier in self.service_tiers else None
-        if key not in self._cards:
-            layers = [self] if key is None else [self, self.service_tiers[key]]
-            thresholds = sorted({above for layer in layers for above in layer.tiers})
-            cards = []
-            for passed in (-1, *thresholds):
-                rates: dict[str, Decimal] = {}
-                for layer in layers:
-                    rates |= layer.rates
-                    for above, changes in layer.tiers.items():
-                        rates |= changes if above <= passed else {}
-                cards.append(RateCard(rates, self.minimum_audio_seconds))
-            self._cards[key] = thresholds, cards
-        return self._cards[key]
+        own = self.service_tiers.get(service_tier or "")
+        layers = [self] if own is None else [self, own]
+        thresholds = sorted({above for layer in layers for above in layer.tiers})
+        steps = []
+        for passed in (-1, *thresholds):
+            rates: dict[str, Decimal] = {}
+            for layer in layers:
+                rates |= layer.rates
+                for above, changes in layer.tiers.items():
+                    rates |= changes if above <= passed else {}
+            steps.append(rates)
+        return thresholds, steps
 
     def arguments(self) -> dict[str, Any]:
         """The arguments that make this price again, fit for JSON."""

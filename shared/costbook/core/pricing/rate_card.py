@@ -1,14 +1,21 @@
 """The arithmetic: one flat set of rates, applied to a call's counts."""
 
-from collections.abc import Mapping
-from copy import copy
+from collections.abc import Collection, Mapping
 from decimal import Decimal
 from typing import NamedTuple
 
 import msgspec
 
 from costbook.core.money import EXACT, ZERO, plain, rounded
-from costbook.core.usage.kinds import FEES, MODALITIES, TOKEN_KINDS, Metered, divide
+from costbook.core.usage.kinds import (
+    FEES,
+    MODALITIES,
+    OF_MODEL,
+    TOKEN_KINDS,
+    UNKNOWN,
+    Metered,
+    divide,
+)
 
 RATES = tuple(
     dict.fromkeys(
@@ -18,6 +25,10 @@ RATES = tuple(
         ]
     )
 )
+
+# What a model may be priced by in place of tokens.
+_OTHER_MEASURES = ("audio_seconds", "pages", "annotated_pages", "characters", "requests")
+_LEAST_AUDIO_TOKENS_A_SECOND = 10
 
 _add, _multiply = EXACT.add, EXACT.multiply
 
@@ -31,8 +42,8 @@ class _Rate(NamedTuple):
 
 # A kind with no rate pays another kind's. True: that is known to be right. Applied in order.
 _STAND_INS = {
-    "cache_read": ("input", True),
-    "cache_write": ("input", True),
+    "cache_read": ("input", False),
+    "cache_write": ("input", False),
     "input_image": ("input", True),
     "input_video": ("input", True),
     "input_audio": ("input", False),
@@ -58,47 +69,34 @@ class Priced(msgspec.Struct, gc=False):
 
 
 class RateCard:
-    """The rates for one service tier and one length of input, with every stand-in settled."""
+    """The rates for one service tier and one length of input, with every stand-in settled.
 
-    def __init__(self, rates: Mapping[str, Decimal], minimum_audio_seconds: int = 0) -> None:
-        table: dict[str, _Rate] = {}
-        self._rates = table
-        self._minimum_audio_seconds = minimum_audio_seconds
-        for kind in TOKEN_KINDS:
-            if (rate := rates.get(f"{kind}_per_1m")) is not None:
-                table[kind] = _rate(rate, EXACT.scaleb(rate, -6))
-        own = set(table)
-        stand_ins = dict(_STAND_INS)
-        for lifetime in ("cache_write_1h", "cache_write_12h"):
-            stand_ins[lifetime] = ("cache_write", "cache_write" not in own)
-        for modality in MODALITIES:
-            uncached = f"input_{modality}"
-            as_text = uncached not in own and _STAND_INS[uncached][1]
-            stand_ins[f"cache_{modality}_read"] = (
-                ("cache_read", as_text) if "cache_read" in own else (uncached, True)
-            )
-        for kind, (other, exact) in stand_ins.items():
-            if kind not in table and other in table:
-                table[kind] = table[other]._replace(exact=exact and table[other].exact)
+    `guessed` names the rates that are estimates, and `each_call` a fee that every call pays.
+    """
+
+    def __init__(
+        self,
+        rates: Mapping[str, Decimal],
+        minimum_audio_seconds: int = 0,
+        *,
+        guessed: Collection[str] = (),
+        each_call: str | None = None,
+    ) -> None:
+        self._rates = table = _token_rates(rates)
+        self._prices_tokens = bool(table)
         for fee, (name, uses) in FEES.items():
             if (rate := rates.get(name)) is not None:
                 each = EXACT.divide(rate, uses)
-                table[fee] = _rate(rounded(each), each)
-        self._per_request = "requests" in table
-        self._prices_tokens = bool(own)
-
-    def with_estimates(self, rates: Mapping[str, Decimal]) -> "RateCard":
-        """A card that also has these fees where it had none, as estimates."""
-        others = {fee: rate._replace(exact=False) for fee, rate in RateCard(rates)._rates.items()}
-        card = copy(self)
-        card._rates = others | self._rates
-        card._per_request = "requests" in card._rates
-        return card
+                table[fee] = _rate(rounded(each), each)._replace(exact=name not in guessed)
+        self._minimum_audio_seconds = minimum_audio_seconds
+        self._audio_is_timed = "audio_seconds" in table and "input_audio_per_1m" not in rates
+        self.each_call = [fee for fee in ("requests", each_call) if fee and fee in table]
+        self._is_plain = self._prices_tokens and not (self.each_call or "audio_seconds" in table)
 
     def price(self, usage: Metered, entry: str, exact: bool) -> Priced | None:
         """None if the input or output has no rate. A fee with no rate only makes it inexact."""
         parts, fault = divide(usage)
-        if self._per_request or self._minimum_audio_seconds:
+        if not self._is_plain:
             parts = list(self._billed(dict(parts)).items())
         rates = self._rates
         charges = {}
@@ -127,15 +125,24 @@ class RateCard:
         return Priced(total, exact and fault is None, entry, charges)
 
     def _billed(self, parts: dict[str, int]) -> dict[str, int]:
-        if self._per_request:
-            parts.setdefault("requests", 1)
+        """Where a price is by time, pages or requests, the tokens that they make are not paid."""
+        if not self._prices_tokens and any(
+            parts.get(measure) and measure in self._rates for measure in _OTHER_MEASURES
+        ):
+            parts = {kind: count for kind, count in parts.items() if kind not in TOKEN_KINDS}
         if seconds := parts.get("audio_seconds"):
             parts["audio_seconds"] = max(seconds, self._minimum_audio_seconds)
-        return parts
+            if self._audio_is_timed:
+                parts.pop("input_audio", None)
+        return parts | {fee: parts.get(fee) or 1 for fee in self.each_call}
 
     def unrated(self, usage: Metered) -> list[str]:
         """The kinds that were used and have no rate, not even a stand-in."""
-        return [kind for kind, count in divide(usage)[0] if count and kind not in self._rates]
+        return [
+            kind
+            for kind, count in self._billed(dict(divide(usage)[0])).items()
+            if count and not (kind in self._rates or kind.startswith(UNKNOWN) or OF_MODEL in kind)
+        ]
 
     def dearest(self, kind: str, *, audio: bool) -> Decimal | None:
         """The most that one of a kind, or of any kind within it, can cost."""
@@ -143,7 +150,32 @@ class RateCard:
         costs = [
             self._rates[k].each for k in kinds if k in self._rates and (audio or "audio" not in k)
         ]
+        if costs and audio and kind == "input" and self._audio_is_timed:
+            second = self._rates["audio_seconds"].each
+            costs.append(EXACT.divide(second, _LEAST_AUDIO_TOKENS_A_SECOND))
         return rounded(max(costs)) if costs else None
+
+
+def _token_rates(rates: Mapping[str, Decimal]) -> dict[str, _Rate]:
+    table = {
+        kind: _rate(rate, EXACT.scaleb(rate, -6))
+        for kind in TOKEN_KINDS
+        if (rate := rates.get(f"{kind}_per_1m")) is not None
+    }
+    stand_ins = dict(_STAND_INS)
+    for lifetime in ("cache_write_1h", "cache_write_12h"):
+        stand_ins[lifetime] = ("cache_write", False)
+    for modality in MODALITIES:
+        uncached = f"input_{modality}"
+        as_text = uncached not in table and _STAND_INS[uncached][1]
+        stand_ins[f"cache_{modality}_read"] = (
+            ("cache_read", as_text) if "cache_read" in table else (uncached, False)
+        )
+    for kind, (other, exact) in stand_ins.items():
+        if kind not in table and (rate_of_other := table.get(other)):
+            is_free = not rate_of_other.each  # A model that costs nothing has no dearer kinds.
+            table[kind] = rate_of_other._replace(exact=is_free or (exact and rate_of_other.exact))
+    return table
 
 
 def _rate(shown: Decimal, each: Decimal) -> _Rate:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from costbook.core.usage.reading import Reading, get, listed, word
+from costbook.core.usage.unknown import names
 
 EVENTS = ("contentBlockDelta", "contentBlockStart", "messageStart", "messageStop")
 METRICS = "amazon-bedrock-invocationMetrics"
@@ -19,6 +20,9 @@ _METRICS = {
     "cacheReadInputTokens": "cacheReadInputTokenCount",
     "cacheWriteInputTokens": "cacheWriteInputTokenCount",
 }
+_KNOWN = frozenset({*_METRICS, *_METRICS.values()}) | names("""
+    total_tokens cache_details pydantic_ai_gateway
+""")
 
 
 def read_body(reading: Reading, body: Any) -> None:
@@ -30,11 +34,16 @@ def read_body(reading: Reading, body: Any) -> None:
         get(get(body, "contentBlockDelta"), "delta"),
     ):
         tool, thought = get(block, "toolUse"), get(block, "reasoningContent")
-        reading.wants_tools |= tool is not None
+        if word(tool, "type") == "server_tool_use":
+            reading.used_unknown(word(tool, "name"))
+        elif tool is not None:
+            reading.wants_tools = True
         thought = get(thought, "reasoningText") or thought
         reading.saw(get(block, "text"), get(tool, "input"), get(thought, "text"))
     reading.stopped_for(word(get(body, "messageStop") or body, "stopReason"))
     summary = get(body, "metadata") or body
+    if get(get(summary, "trace"), "guardrail"):
+        reading.used_unknown("guardrail")
     router = get(get(summary, "trace"), "promptRouter")
     reading.name(word(router, "invokedModelId"), "")
     if (usage := get(summary, "usage")) is not None:
@@ -43,13 +52,17 @@ def read_body(reading: Reading, body: Any) -> None:
 
 
 def read_invoked(reading: Reading, body: Any) -> None:
-    """Titan's and Llama's own bodies. Their counts are in the headers or the stream's metrics."""
+    """Titan's and Llama's own bodies. A stream's counts are in its last chunk's metrics."""
     reading.saw(word(body, "outputText", "generation"))
-    for part in listed(body, "results") or [body]:
+    results = listed(body, "results") or [body]
+    for part in results:
         reading.stopped_for(word(part, "completionReason", "stop_reason"))
-    if not reading.streaming and get(body, "results", "outputText", "generation") is None:
-        # An embedding, which a gateway may pass on without its headers.
-        reading.counts = {"input_tokens": reading.count(body, "inputTextTokenCount")}
+    if not reading.streaming and get(body, "inputTextTokenCount", "prompt_token_count"):
+        outputs = (reading.count(each, "tokenCount", "generation_token_count") for each in results)
+        reading.counts = {
+            "input_tokens": reading.count(body, "inputTextTokenCount", "prompt_token_count"),
+            "output_tokens": sum(outputs),
+        }
         reading.final = True
 
 
@@ -87,8 +100,11 @@ def read_usage(reading: Reading, usage: Any) -> None:
     writes = count(usage, "cacheWriteInputTokens", "cacheWriteInputTokenCount") or sum(
         count(detail, "inputTokens") for detail in details
     )
+    reading.stated["usage"] = usage, _KNOWN
+    # OpenAI's models have been seen to count the cache inside inputTokens, with no sign of it.
+    reading.doubtful = "openai." in reading.called and 0 < reads + writes <= uncached
     reading.counts = {
-        "input_tokens": uncached + reads + writes,
+        "input_tokens": uncached if reading.doubtful else uncached + reads + writes,
         "output_tokens": count(usage, "outputTokens"),
         "cache_read_tokens": reads,
         "cache_write_tokens": writes,
@@ -100,5 +116,3 @@ def read_usage(reading: Reading, usage: Any) -> None:
     for name in ("inputTokens", "outputTokens"):
         if get(usage, name) is None:
             reading.fault = f"the usage has no {name}"
-    # OpenAI's models have been seen to count the cache inside inputTokens, with no sign of it.
-    reading.doubtful = "openai." in (reading.model or "") and 0 < reads + writes <= uncached

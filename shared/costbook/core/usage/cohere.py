@@ -3,11 +3,13 @@
 from typing import Any
 
 from costbook.core.usage.reading import Reading, get, listed, word
+from costbook.core.usage.unknown import names
 
 EVENTS = frozenset(
     {"message-start", "content-delta", "tool-plan-delta", "tool-call-start", "tool-call-delta"}
     | {"message-end"}
 )
+_KNOWN = names("input_tokens output_tokens total_tokens image_tokens search_units pages")
 
 
 def read_body(reading: Reading, body: Any) -> None:
@@ -24,11 +26,13 @@ def read_body(reading: Reading, body: Any) -> None:
     if (billed := get(get(inner, "usage", "meta"), "billed_units")) is None:
         return
     images = reading.count(billed, "image_tokens")
+    reading.stated["usage"] = billed, _KNOWN | {"images"} if images else _KNOWN
     reading.counts = {
-        "input_tokens": reading.count(billed, "input_tokens") + images,
+        "input_tokens": reading.count(billed, "input_tokens", "total_tokens") + images,
         "input_image_tokens": images,
         "output_tokens": reading.count(billed, "output_tokens"),
         # A search unit is one query of up to 100 documents, which a price counts as a request.
         "requests": reading.count(billed, "search_units"),
+        "pages": reading.count(billed, "pages"),
     }
     reading.final = reading.finished = True

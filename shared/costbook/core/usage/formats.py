@@ -12,8 +12,10 @@ from costbook.core.usage import (
     frameworks,
     gemini,
     interactions,
+    media,
     mistral,
     openai,
+    responses,
 )
 from costbook.core.usage.reading import Reading, get, listed, word
 
@@ -25,15 +27,18 @@ _UNREADABLE = (ArithmeticError, RecursionError, ValueError)
 _TEXT = (str, bytes, bytearray)
 
 
-def read(source: Any) -> Reading:
+def read(source: Any, asked: str | None = None) -> Reading:
     """Read a whole body, or every event of a stream."""
     if isinstance(source, _TEXT):
         values = list(_decode(source))
         source = values[0] if len(values) == 1 else values
     reader = _reader(source)
-    reading = Reading(streaming=reader is None)
+    reading = Reading(streaming=reader is None, asked=asked)
     if reader is not None:
         reader(reading, source)
+    if headers := get(get(source, "ResponseMetadata"), "HTTPHeaders"):  # as botocore gives them
+        bedrock.read_headers(reading, headers)
+    if reader is not None or reading.final:
         return reading
     events = get(source, "events", "stream") if isinstance(source, Mapping) else source
     if isinstance(events, Iterable):
@@ -80,14 +85,16 @@ def _reader(body: Any) -> Reader | None:
     if label in ("chat.completion.chunk", "chat.completion", "text_completion"):
         return openai.read_chat
     if label in ("response", "realtime.response", "response.compaction"):
-        return openai.read_response
+        return responses.read_body
     kind = word(body, "type")
     if kind in anthropic.EVENTS:
         return anthropic.read_event
     if kind == "message":
         return anthropic.read_message
     if kind.startswith("response."):
-        return openai.read_response_event
+        return responses.read_event
+    if kind in media.IMAGE_EVENTS:
+        return media.read_images
     if kind in cohere.EVENTS:
         return cohere.read_body
     if kind in ("ai", "AIMessageChunk"):
@@ -119,10 +126,14 @@ def _unlabelled_reader(body: Any) -> Reader | None:
         return interactions.read_body
     if _is_anthropic(usage):
         return anthropic.read_message
+    if media.has_images(body):
+        return media.read_images
     if listed(body, "output"):
-        return openai.read_response
+        return responses.read_body
     if usage is not None or listed(body, "choices"):
         return openai.read_chat
+    if get(body, "inputTextTokenCount", "outputText", "generation") is not None:
+        return bedrock.read_invoked
     if get(body, *_SPAN_COUNTS) is not None:
         return frameworks.read_span
     if get(body, "done", "prompt_eval_count") is not None and word(body, "model"):
@@ -135,7 +146,8 @@ def _unlabelled_reader(body: Any) -> Reader | None:
 
 
 def _wrapper_reader(body: Any) -> Reader | None:
-    if get(body, "custom_id") is not None:
+    is_geminis = get(get(body, "response"), "usageMetadata", "usage_metadata") is not None
+    if is_geminis or get(body, "custom_id", "modelOutput") is not None:
         return _read_batch_result
     if get(get(body, "chunk"), "bytes") is not None:  # Bedrock's InvokeModel stream
         return _inside("chunk", "bytes")
@@ -146,10 +158,14 @@ def _wrapper_reader(body: Any) -> Reader | None:
         return interactions.read_event
     if get(body, "usage_info") is not None:
         return mistral.read_ocr
-    if listed(body, "predictions"):
+    if any(get(e, "statistics") for e in listed(body, "embeddings")[:1]) or listed(
+        body, "predictions"
+    ):
         return gemini.read_predictions
-    if get(body, "inputTextTokenCount", "outputText", "generation") is not None:
-        return bedrock.read_invoked
+    if media.duration_of(body) is not None:
+        return media.read_transcript
+    if any(isinstance(image, str) for image in listed(body, "images")[:1]):  # Bedrock's
+        return media.read_images
     if kind == "message.output.delta":
         return mistral.read_delta
     if listed(body, "generations"):
@@ -181,9 +197,10 @@ def _read_bare_usage(reading: Reading, usage: Any) -> None:
 
 
 def _read_batch_result(reading: Reading, line: Any) -> None:
-    """A line of a batch's results. OpenAI's body does not say that it was served in a batch."""
-    read_event(reading, get(get(line, "response"), "body") or get(get(line, "result"), "message"))
-    reading.service_tier = reading.service_tier or "batch"
+    """A line of a batch's results. Most bodies do not say that they were served in a batch."""
+    response = get(line, "response", "modelOutput") or get(get(line, "result"), "message")
+    read_event(reading, get(response, "body") or response)
+    reading.served_at("batch", reading.service_tier)
 
 
 def _read_generations(reading: Reading, result: Any) -> None:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from costbook.core.usage import anthropic, bedrock, gemini, openai
+from costbook.core.usage import anthropic, bedrock, gemini, openai, responses
+from costbook.core.usage.costs import read_cost
 from costbook.core.usage.reading import Reading, get, listed, word
 
 _ENDINGS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
@@ -53,8 +54,8 @@ def read_langchain(reading: Reading, message: Any) -> None:
     anthropic.read_tier(reading, raw)
     if searches := reading.count(get(raw, "server_tool_use"), "web_search_requests"):
         reading.counts["web_searches"] = searches
-    openai.read_cost(reading, metadata)
-    openai.read_cost(reading, raw)
+    read_cost(reading, metadata)
+    read_cost(reading, raw)
 
 
 def _read_content(reading: Reading, message: Any) -> bool:
@@ -67,7 +68,7 @@ def _read_content(reading: Reading, message: Any) -> bool:
         reading.saw(
             block if isinstance(block, str) else get(block, "text", "thinking", "reasoning")
         )
-        openai.read_item(reading, block)
+        responses.read_item(reading, block)
         anthropic.count_search(reading, block)
     for call in listed(message, "tool_call_chunks") or listed(message, "tool_calls"):
         reading.wants_tools = True
@@ -127,7 +128,7 @@ def read_pydantic_ai(reading: Reading, response: Any) -> None:
     provider_details = get(response, "provider_details")
     anthropic.read_tier(reading, provider_details)
     reading.served_at(word(provider_details, "traffic_type"))
-    openai.read_cost(reading, provider_details)
+    read_cost(reading, provider_details)
     reading.final = word(response, "state") not in ("incomplete", "interrupted")
 
 

@@ -1,14 +1,23 @@
 """Gemini, in the REST API's camelCase and the SDK's snake_case. Chunks carry running totals."""
 
-import re
 from functools import cache
 from typing import Any
 
 from costbook.core.usage.reading import Reading, get, listed, word
+from costbook.core.usage.unknown import names
 
+# Search and Maps are charged by the grounded prompt up to Gemini 2, and by the query since.
+SEARCH_BY_PROMPT = r"gemini-(live-)?[12]\b"
+_KNOWN = names("""
+    prompt_token_count tool_use_prompt_token_count cached_content_token_count total_token_count
+    candidates_token_count response_token_count thoughts_token_count token_count
+    prompt_tokens_details prompt_token_details tool_use_prompt_tokens_details cache_tokens_details
+    candidates_tokens_details response_tokens_details pydantic_ai_gateway
+""")
 _MAX_QUERIES = 10_000
 _MODALITIES = (
     ("prompt_tokens_details", "input_{}_tokens"),
+    ("prompt_token_details", "input_{}_tokens"),
     ("tool_use_prompt_tokens_details", "input_{}_tokens"),
     ("cache_tokens_details", "cache_{}_read_tokens"),
     ("candidates_tokens_details", "output_{}_tokens"),
@@ -40,24 +49,37 @@ def read_body(reading: Reading, body: Any) -> None:
 
 
 def read_predictions(reading: Reading, body: Any) -> None:
-    """Vertex's embeddings, each with its own count."""
-    counts = [get(get(each, "embeddings"), "statistics") for each in listed(body, "predictions")]
-    tokens = sum(reading.count(each, *spellings("token_count")) for each in counts)
-    reading.counts, reading.final = {"input_tokens": tokens}, True
+    """Vertex's embeddings, each with its own count, or its images."""
+    results = listed(body, "predictions", "embeddings")
+    counts = [get(get(each, "embeddings") or each, "statistics") for each in results]
+    reading.counts = {
+        "input_tokens": sum(reading.count(each, *spellings("token_count")) for each in counts),
+        "image_generations": sum(word(each, "mimeType").startswith("image/") for each in results),
+    }
+    reading.final = True
 
 
 def read_grounding(reading: Reading, grounding: Any) -> None:
-    """Search is charged by the grounded prompt up to Gemini 2, and by the distinct query since."""
-    for query in listed(grounding, *spellings("web_search_queries")):
-        if query and isinstance(query, str) and len(reading.queries) < _MAX_QUERIES:
-            reading.queries.add(query)
-    if reading.queries:
-        by_prompt = is_search_charged_by_prompt(reading.model or "")
-        reading.fees["web_searches"] = 1 if by_prompt else len(reading.queries)
-
-
-def is_search_charged_by_prompt(model: str) -> bool:
-    return re.search(r"gemini-(live-)?[12]\b", model) is not None
+    """Each distinct query is charged, as a search of Maps if it found only places."""
+    if grounding is None:
+        return
+    chunks = listed(grounding, *spellings("grounding_chunks"))
+    has_places = any(get(chunk, "maps") for chunk in chunks) or bool(
+        get(grounding, *spellings("google_maps_widget_context_token"))
+    )
+    is_maps_alone = has_places and not any(get(chunk, "web") for chunk in chunks)
+    fee = "map_searches" if is_maps_alone else "web_searches"
+    queries = reading.queries.setdefault(fee, set())
+    for field in ("web_search_queries", "image_search_queries"):
+        for query in listed(grounding, *spellings(field)):
+            if query and isinstance(query, str) and len(queries) < _MAX_QUERIES:
+                queries.add(query)
+    if queries:
+        reading.fees[fee] = len(queries)
+    if has_places:
+        reading.fees.setdefault("map_searches", 1)
+    if listed(grounding, *spellings("retrieval_queries")) and not has_places:
+        reading.used_unknown("retrieval")  # Vertex AI Search, whose fee depends on its edition
 
 
 def read_usage(reading: Reading, usage: Any) -> None:
@@ -70,13 +92,19 @@ def read_usage(reading: Reading, usage: Any) -> None:
     reading.served_at(word(usage, *spellings("service_tier")), traffic)
     if get(usage, *spellings("prompt_token_count")) is None:
         return
-    prompt = count("prompt_token_count") + count("tool_use_prompt_token_count")
+    reading.stated["usage"] = usage, _KNOWN
+    from_tools = count("tool_use_prompt_token_count")
+    prompt = count("prompt_token_count") + from_tools
     answer = count("candidates_token_count") or count("response_token_count")
     thoughts = count("thoughts_token_count")
     total = count("total_token_count")
     # Thoughts are beside the answer, unless the total shows that they were counted in it.
-    output = answer if total == prompt + answer and thoughts <= answer else answer + thoughts
-    reading.doubtful = total > prompt + output
+    # The Live API leaves them out of its total.
+    is_live = count("response_token_count") > 0
+    is_within = total == prompt + answer and thoughts <= answer and not is_live
+    output = answer if is_within else answer + thoughts
+    # Sources disagree on whether what Search and Maps bring in is charged as input.
+    reading.doubtful = total > prompt + output or bool(from_tools and reading.fees)
     reading.counts = counts = {
         "input_tokens": prompt,
         "output_tokens": max(output, total - prompt),

@@ -41,6 +41,8 @@ TOKEN_KINDS: dict[str, tuple[str, ...]] = {
 # Each fee, with the name of its rate and the number of uses that the rate buys.
 FEES = {
     "web_searches": ("web_search_per_1k", 1000),
+    "preview_searches": ("preview_search_per_1k", 1000),  # what a preview adds to a web search
+    "map_searches": ("map_search_per_1k", 1000),
     "file_searches": ("file_search_per_1k", 1000),
     "image_generations": ("image_generation_per_1k", 1000),
     "code_runs": ("code_run_per_1k", 1000),
@@ -51,6 +53,11 @@ FEES = {
     "characters": ("character_per_1m", 1_000_000),
     "audio_seconds": ("audio_per_hour", 3600),
 }
+
+# A unit that Costbook does not know keeps the provider's name for it, after this.
+UNKNOWN = "unknown:"
+# `input_tokens@MODEL` is the part of a call's count that another model used.
+OF_MODEL = "@"
 
 _COUNT_NAMES = {kind: f"{kind}_tokens" for kind in TOKEN_KINDS}
 
@@ -98,9 +105,12 @@ def divide(usage: Metered) -> tuple[Sequence[tuple[str, int]], str | None]:
                     ("reasoning", reasoning),
                     ("web_searches", searches),
                 ), None
-    counts = {**(usage.units or {}), **{name: getattr(usage, name) for name in COUNTS}}
-    parts, fault = divide_counts(counts)
+    parts, fault = divide_counts(counts_of(usage))
     return list(parts.items()), fault
+
+
+def counts_of(usage: Metered) -> dict[str, int]:
+    return {**(usage.units or {}), **{name: getattr(usage, name) for name in COUNTS}}
 
 
 def inconsistency(usage: Metered) -> str | None:
@@ -133,3 +143,13 @@ def combine(parts: Mapping[str, int]) -> dict[str, int]:
         if whole := sum(parts.get(part, 0) for part in (kind, *included)):
             counts[_COUNT_NAMES[kind]] = whole
     return counts
+
+
+def by_other_model(units: Mapping[str, int]) -> dict[str, dict[str, int]]:
+    """The counts of each model that did a part of the call's work."""
+    models: dict[str, dict[str, int]] = {}
+    for unit, count in units.items():
+        name, _, model = unit.partition(OF_MODEL)
+        if model:
+            models.setdefault(model, {})[name] = count
+    return models

@@ -3,6 +3,9 @@
 from typing import Any
 
 from costbook.core.usage.reading import Reading, get, listed, word
+from costbook.core.usage.unknown import names
+
+_KNOWN = names("pages_processed doc_size_bytes")
 
 
 def read_ocr(reading: Reading, body: Any) -> None:
@@ -11,6 +14,7 @@ def read_ocr(reading: Reading, body: Any) -> None:
     is_annotated = get(body, "document_annotation") or any(
         get(i, "image_annotation") for i in images
     )
+    reading.stated["usage"] = get(body, "usage_info"), _KNOWN
     pages = reading.count(get(body, "usage_info"), "pages_processed")
     reading.counts = {"annotated_pages" if is_annotated else "pages": pages}
     reading.final = True

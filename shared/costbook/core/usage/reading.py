@@ -1,14 +1,16 @@
 """What has been learnt from a response so far. A whole body is a stream of one event."""
 
+import math
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
 from costbook.core.errors import InvalidInputError
-from costbook.core.model_names import tier_name
+from costbook.core.model_names import joined_tiers
 from costbook.core.money import MAX_CALL_USD, usd
 
 MAX_COUNT = 10**12
+MOST_UNKNOWN = 8  # names that one call keeps
 _LIMIT_REASONS = frozenset({"length", "max_tokens", "max_output_tokens"})
 
 
@@ -31,6 +33,13 @@ def get(source: Any, *names: str) -> Any:
     return None
 
 
+def fields_of(source: Any) -> Mapping[str, Any]:
+    """Every field of a dict or an SDK's object."""
+    if isinstance(source, Mapping):
+        return source
+    return getattr(source, "__dict__", {}) | (getattr(source, "__pydantic_extra__", None) or {})
+
+
 def listed(source: Any, *names: str) -> Sequence[Any]:
     value = get(source, *names)
     return value if isinstance(value, list | tuple) else ()
@@ -45,10 +54,15 @@ def word(source: Any, *names: str) -> str:
 
 
 class Reading:
-    def __init__(self, *, streaming: bool) -> None:
+    def __init__(self, *, streaming: bool, asked: str | None = None) -> None:
         self.streaming = streaming
+        self.asked = asked  # The request's model, since some responses name none.
         self.counts: dict[str, int] = {}  # Token counts and other units, by name.
         self.fees: dict[str, int] = {}  # Uses that are counted from the output.
+        self.others: dict[str, dict[str, int]] = {}  # What other models used, beside `counts`.
+        self.unknown_tools: set[str] = set()
+        # Each usage as it was stated, with the names of the fields that its reader knows.
+        self.stated: dict[str, tuple[Any, frozenset[str]]] = {}
         self.final = False  # The counts cover the whole call.
         self.doubtful = False  # The counts are whole, but do not settle the cost.
         self.fault: str | None = None
@@ -64,9 +78,16 @@ class Reading:
         self.raw_usage: dict[str, Any] = {}
         self.unfinished: set[int] = set()
         self.finished = False
-        self.queries: set[str] = set()
+        self.queries: dict[str, set[str]] = {}
+        self.has_blocks = False
+        self.has_hidden_work = False  # Thoughts or tools, which the bytes seen do not measure.
+        self.declined_for: list[str] = []  # why each model handed over to a fallback
         self.containers: set[str] = set()
         self.container_gigabytes = 1
+
+    @property
+    def called(self) -> str:
+        return (self.model or self.asked or "").lower()
 
     def count(self, source: Any, *names: str) -> int:
         value = get(source, *names)
@@ -81,6 +102,11 @@ class Reading:
         self.fault = f"{names[0]} is not a whole number between 0 and {MAX_COUNT:,}"
         return 0
 
+    def seconds(self, source: Any, *names: str) -> int:
+        """A length of time, to the whole second above."""
+        seconds = self.amount(source, *names)
+        return math.ceil(seconds) if seconds else 0
+
     def amount(self, source: Any, *names: str) -> Decimal | None:
         value = get(source, *names)
         try:
@@ -93,10 +119,17 @@ class Reading:
         self.model = model or self.model
         self.response_id = response_id or self.response_id
 
-    def served_at(self, *tiers: str) -> None:
-        """Tiers that combine, such as a batch kept in one country, are joined by "+"."""
-        if names := [name for tier in tiers if (name := tier_name(tier))]:
-            self.service_tier = "+".join(dict.fromkeys(names))
+    def served_at(self, *tiers: str | None) -> None:
+        self.service_tier = joined_tiers(*tiers) or self.service_tier
+
+    def add_other(self, model: str, counts: Mapping[str, int]) -> None:
+        total = self.others.setdefault(model, {})
+        for name, count in counts.items():
+            total[name] = total.get(name, 0) + count
+
+    def used_unknown(self, tool: str) -> None:
+        if len(self.unknown_tools) < MOST_UNKNOWN:
+            self.unknown_tools.add(tool)
 
     def saw(self, *outputs: Any) -> bool:
         """Measure text or tool arguments, in case the final counts never come."""

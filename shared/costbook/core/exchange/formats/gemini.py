@@ -7,7 +7,7 @@ from costbook.core.exchange import hosted_tools
 from costbook.core.exchange.formats import anthropic, openai_chat
 from costbook.core.exchange.request import Body, Output, Request, whole
 from costbook.core.exchange.routes import Route
-from costbook.core.usage.gemini import is_search_charged_by_prompt, spellings
+from costbook.core.usage.gemini import SEARCH_BY_PROMPT, spellings
 from costbook.core.usage.reading import get, listed, word
 
 _CALLERS_TOOLS = (*spellings("function_declarations"), *spellings("computer_use"))
@@ -103,12 +103,16 @@ def read_publisher(route: Route, body: Body) -> Request | None:
 
 
 def _add_tool(request: Request, name: str) -> None:
+    by_prompt = re.search(SEARCH_BY_PROMPT, request.model)
     if name in _CALLERS_TOOLS:
         request.prompt.add_tokens(_BUILT_IN_TOOL_TOKENS if name.startswith("computer") else 0)
     elif re.match(r"google_?[sS]earch|enterprise", name):
         hosted_tools.add_search(request)
-        if is_search_charged_by_prompt(request.model):
+        if by_prompt:
             request.tools.web_searches = 1
+    elif re.match(r"google_?[mM]aps", name):
+        hosted_tools.add_open_tool(request)
+        request.tools.units["map_searches"] = 1 if by_prompt else hosted_tools.OPEN_USES
     else:
         hosted_tools.add_open_tool(request)
 

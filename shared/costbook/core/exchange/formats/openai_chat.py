@@ -43,6 +43,8 @@ def read_completion(route: Route, body: Body) -> Request | None:
 
 
 def read_as(route: Route, body: Body, model: str) -> Request:
+    if model.endswith(":free") and listed(body, "models"):  # Its fallbacks may cost anything.
+        return Request.of_unknown_cost(body)
     request = Request.of_text(model, body)
     provider = route.provider or identify(None, model)[0]
     request.output = _output(route, body, model, provider)
@@ -58,6 +60,7 @@ def read_as(route: Route, body: Body, model: str) -> Request:
         request.prompt.add_tokens(request.facts.tools_tokens)
     searches = get(body, "web_search_options", "search_parameters") is not None
     plugins = [word(plugin, "id") for plugin in listed(body, "plugins")]
+    request.tools.web_searches += "web" in plugins or ":online" in model
     if searches or "web" in plugins or _SEARCH_MODEL.search(model):
         hosted_tools.add_open_tool(request, 0 if re.search("compound|research", model) else 1)
     # An earlier answer's audio is sent back by its id.
