@@ -12,6 +12,7 @@ from costbook.store.finance import closing, proof
 from costbook.store.finance.export import export
 from costbook.store.finance.importing import import_history
 from costbook.store.ledger import corrections, log
+from costbook.store.pricing.changes import PriceEditor
 from costbook.store.reports.selection import Selection
 from costbook.store.reports.spend import spend
 from costbook.wire.codec import build
@@ -68,6 +69,7 @@ class Books:
     async def seed(self):
         """A closed month with corrections from before and after its close, and late events."""
         self.stack.budgets(BUDGETS)
+        await PriceEditor(self.db, "ana").set_discount("anthropic", {"percent_off": "12.5"})
         await self.record(*varied_events(300))
         await self.record(event("huge", "999999999.999999999999"), event("tiny", "1e-12"))
         await self.record(event("unknown", model="acme:new", input_tokens=5))

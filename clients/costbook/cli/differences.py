@@ -28,8 +28,8 @@ def flatten(value: Any, prefix: str = "") -> dict[str, str]:
     fields = value if isinstance(value, dict) else fields_of(value)
     if isinstance(value, Budget) and value.scope not in PER_EXECUTION:
         fields.setdefault("period", "none")  # easily left out by mistake
-    if len(versions := fields.get("versions", ())) == 1:
-        fields = versions[0]
+    if versions := fields.get("versions"):
+        fields = versions[0] if len(versions) == 1 else {"versions": versions}
     found: dict[str, str] = {}
     for name, item in fields.items():
         if isinstance(item, list | tuple) and item and isinstance(item[0], dict):
@@ -71,7 +71,8 @@ def _line(difference: Difference) -> str:
     subject = " ".join((difference.kind, *name))
     if difference.kind == "key":
         subject = f"key {name[2]}{name[1] and f' in tenant {name[1]}'} of {name[0]}"
-    by = _BY.get(difference.source, f"by {difference.source}")
+    source = difference.source or FILE
+    by = _BY.get(source, f"by {source}")
     if difference.action == "keep":
         in_file = (
             "it is not in the file"
@@ -81,7 +82,7 @@ def _line(difference: Difference) -> str:
         detail = f"stays as set {by}; {in_file}"
     else:
         detail = describe_change(before, after)
-        if difference.source != FILE:
+        if source != FILE:
             detail += f" (had been {'set' if before else 'removed'} {by})"
     return f"{_SIGNS[difference.action]} {subject}: {detail}"
 

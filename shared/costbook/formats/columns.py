@@ -6,7 +6,8 @@ from costbook.core.usage.kinds import COUNTS
 
 ColumnType = Literal["integer", "word", "text", "json", "money", "flag", "instant", "date"]
 
-# A "word" is one of ours; a "text" is a user's. Closed months' digests rest on this order.
+# A "word" is one of ours; a "text" is a user's. Closed months' digests rest on this order,
+# so a new column goes at the end.
 COLUMNS: dict[str, ColumnType] = {
     "seq": "integer",
     "kind": "word",
@@ -28,7 +29,11 @@ COLUMNS: dict[str, ColumnType] = {
     **dict.fromkeys(("occurred_at", "recorded_at", "counted_at"), "instant"),
     "booked_month": "date",
     **dict.fromkeys(("corrects", "corrects_tenant", "reason", "author"), "text"),
+    "list_cost_usd": "money",
+    "list_charges": "json",
 }
+# Negotiated rates, discounts and the operator's notes: a tenant's export has these empty.
+OPERATORS_COLUMNS = ("charges", "list_cost_usd", "list_charges", "reason", "author")
 
 # In CSV, text that starts with one of these gets an apostrophe before it, so that a spreadsheet
 # does not run it. The apostrophe is among them so that an import can always undo this.

@@ -14,9 +14,9 @@ from costbook.core.budgets.config import Config
 from costbook.core.cents import total_of
 from costbook.core.errors import InvalidInputError
 from costbook.core.ledger.booking import entry_for
-from costbook.core.ledger.corrections import KINDS, negated
+from costbook.core.ledger.corrections import KINDS, WORKINGS, negated
 from costbook.core.ledger.events import Entry, Event
-from costbook.core.money import usd
+from costbook.core.money import MAX_CALL_USD, usd
 from costbook.core.text import closest, has_nul, quoted
 from costbook.core.usage.kinds import COUNTS
 from costbook.formats.cells import Style
@@ -27,6 +27,7 @@ _NULLS = frozenset({"", "null", "none", "nan", "n/a", "na", "\\n"})
 _FLAGS = {"t": "true", "1": "true", "f": "false", "0": "false"}
 _MANGLED_ID = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]+")
 _CLOCK_TOLERANCE = timedelta(days=1)
+_Charges = dict[Name, tuple[Count, Decimal, Decimal]]
 
 
 class Booking(msgspec.Struct, gc=False):
@@ -37,11 +38,13 @@ class Booking(msgspec.Struct, gc=False):
     counted_at: datetime | None = None
     booked_month: date | None = None
     price_entry: str | None = None
-    charges: dict[Name, tuple[Count, Decimal, Decimal]] | None = None
+    charges: _Charges | None = None
     corrects: Text | None = None
     corrects_tenant: Name | None = None
     reason: str | None = None
     author: str | None = None
+    list_cost_usd: Decimal | None = None
+    list_charges: _Charges | None = None
 
 
 class HistoryRow(NamedTuple):
@@ -61,7 +64,8 @@ class HistoryRow(NamedTuple):
         if self.event.cost_usd is not None or self.event.cost_source == "unpriced":
             entry.cost_usd = self.event.cost_usd
             entry.cost_source = self.event.cost_source or entry.cost_source
-            entry.price_entry, entry.charges = booking.price_entry, booking.charges
+            for name in WORKINGS:
+                setattr(entry, name, getattr(booking, name))
         return entry
 
     def entry(self, config: Config, now: datetime) -> Entry:
@@ -194,13 +198,24 @@ def _convert(fields: dict[str, Any]) -> tuple[Event, Booking]:
     event.validate()
     if has_nul(msgspec.json.encode((event, booking))):
         raise InvalidInputError("has a NUL character")
-    if booking.charges:
-        costs = [usd(cost, "charges") for _, _, cost in booking.charges.values()]
-        for _, rate, _ in booking.charges.values():
-            usd(rate, "charges")
-        if total_of(costs) != event.cost_usd:  # someone edited the cost, so keep only that
-            booking.charges = None
+    if booking.list_cost_usd is not None:
+        booking.list_cost_usd = usd(booking.list_cost_usd, "list_cost_usd", most=MAX_CALL_USD)
+    # If someone edited the cost, only that is kept.
+    if not _add_up(booking.charges, event.cost_usd, "charges"):
+        booking.charges = None
+    if not (
+        booking.charges and _add_up(booking.list_charges, booking.list_cost_usd, "list_charges")
+    ):
+        booking.list_cost_usd = booking.list_charges = None
     return event, booking
+
+
+def _add_up(charges: _Charges | None, total: Decimal | None, column: str) -> bool:
+    if charges is None:
+        return False
+    for _, rate, _ in charges.values():
+        usd(rate, column)
+    return total_of([usd(cost, column) for _, _, cost in charges.values()]) == total
 
 
 def _turn_positive(fields: dict[str, Any], given: dict[str, Any]) -> None:
@@ -209,8 +224,10 @@ def _turn_positive(fields: dict[str, Any], given: dict[str, Any]) -> None:
             fields[name] = -fields[name]
     if "units" in fields:
         fields["units"] = {name: -count for name, count in fields["units"].items()}
-    if "charges" in given:
-        given["charges"] = {
+    if "list_cost_usd" in given:
+        given["list_cost_usd"] = -given["list_cost_usd"]
+    for name in given.keys() & {"charges", "list_charges"}:
+        given[name] = {
             kind: (-count, rate, -Decimal(cost))
-            for kind, (count, rate, cost) in given["charges"].items()
+            for kind, (count, rate, cost) in given[name].items()
         }

@@ -2,7 +2,7 @@
 
 import asyncio
 import io
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 
 import pyarrow as arrow  # type: ignore[import-untyped]
 from pyarrow import csv, parquet
@@ -17,7 +17,6 @@ _TYPES = {
     "instant": arrow.timestamp("us", "UTC"),
     "date": arrow.date32(),
 }
-_SCHEMA = arrow.schema([(name, _TYPES.get(kind, arrow.string())) for name, kind in COLUMNS.items()])
 
 
 class _Sink(io.RawIOBase):
@@ -38,14 +37,15 @@ class _Sink(io.RawIOBase):
         return b"".join(pieces)
 
 
-async def from_csv(pages: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+async def from_csv(pages: AsyncIterator[bytes], columns: Sequence[str]) -> AsyncIterator[bytes]:
     """Each group is encoded in a thread while the next is fetched."""
     sink = _Sink()
-    writer = parquet.ParquetWriter(sink, _SCHEMA, compression="zstd")
+    schema = arrow.schema([(name, _TYPES.get(COLUMNS[name], arrow.string())) for name in columns])
+    writer = parquet.ParquetWriter(sink, schema, compression="zstd")
 
     def encode(group: bytearray) -> bytes:
         if group:
-            writer.write_table(_table(group))
+            writer.write_table(_table(group, schema))
         return sink.take()
 
     group = bytearray()
@@ -61,13 +61,13 @@ async def from_csv(pages: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     yield sink.take()
 
 
-def _table(rows: bytearray) -> arrow.Table:
+def _table(rows: bytearray, schema: arrow.Schema) -> arrow.Table:
     return csv.read_csv(
         arrow.BufferReader(rows),
-        csv.ReadOptions(column_names=list(COLUMNS), use_threads=False),
+        csv.ReadOptions(column_names=schema.names, use_threads=False),
         csv.ParseOptions(newlines_in_values=True),
         csv.ConvertOptions(
-            column_types=_SCHEMA,
+            column_types=schema,
             null_values=[""],
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,

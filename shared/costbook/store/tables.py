@@ -60,14 +60,14 @@ entries = _table(
     _required(SmallInteger, "calls"),
     _required(BigInteger, " ".join(COUNTS)),
     _required(Boolean, "cleanup"),
-    _optional(Numeric, "cost_usd"),
+    _optional(Numeric, "cost_usd list_cost_usd"),
     _optional(BigInteger, "digest duration_ms"),
     _optional(NAME, "user agent workflow thread execution root_execution caller category phase"),
     _optional(NAME, "provider model service response_id response_model service_tier price_entry"),
     _optional(NAME, "trace_id span_id corrects corrects_tenant"),
     _optional(ARRAY(NAME), "ancestors"),
     _optional(JSONB, "tags units"),
-    _optional(JSON, "charges"),
+    _optional(JSON, "charges list_charges"),
     _optional(Text, "reason author"),
     _index("entries_identity", "tenant", "id", unique=True, where="kind = 'usage'"),
     _index(
@@ -200,7 +200,7 @@ rollups = _table(
     _key(Date, "booked_month"),
     _key(BYTEA, "key"),
     _required(BigInteger, "calls input_tokens output_tokens cache_read_tokens unpriced_calls"),
-    _required(Numeric, "cost_usd estimated_usd"),
+    _required(Numeric, "cost_usd estimated_usd discount_usd"),
     _optional(NAME, "tenant app provider model service workflow agent category caller phase user"),
     _optional(JSONB, "tags"),
 )
@@ -226,6 +226,7 @@ closes = _table(
     _required(BigInteger, "entries calls unpriced_calls"),
     _required(Numeric, "cost_usd estimated_usd"),
     _required(ARRAY(Text), "forced_past"),
+    _required(SmallInteger, "export_columns"),
 )
 tokens = _table(
     "tokens",

@@ -24,7 +24,7 @@ SMALL = Usage(input_tokens=1000, output_tokens=100)
 
 
 def book(text):
-    return PriceBook(read_prices(text.encode()))
+    return PriceBook(read_prices(text.encode()).prices)
 
 
 def hold(model, on=BOOK, at=NOW, **declared):

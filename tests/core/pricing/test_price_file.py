@@ -20,7 +20,7 @@ STORED = {"input_per_1m": "2.5", "output_per_1m": "0.123456789012"}
     ],
 )
 def test_as_people_write_it(text):
-    assert read_prices(text.encode()) == {"openai:gpt-4.1": {"versions": [STORED]}}
+    assert read_prices(text.encode()).prices == {"openai:gpt-4.1": {"versions": [STORED]}}
 
 
 def test_every_fault_is_reported_with_its_place():
@@ -96,7 +96,7 @@ def test_setting_a_version():
     assert put(input_per_1m=2, effective_from="2027-03-01") == [(None, "1"), (march, "2")]
     same_instant = "2027-03-01T01:00+01:00"
     assert put(input_per_1m=3, effective_from=same_instant) == [(None, "1"), (march, "3")]
-    assert put(input_per_1m=4) == [(None, "4")]
+    assert put(input_per_1m=4) == [(None, "4"), (march, "3")]
 
 
 def test_an_alias_may_not_close_a_loop():

@@ -53,6 +53,10 @@ ALLOWED = {
     "GET /v1/prices/{model}": OVERSEERS,
     "PUT /v1/prices/{model}": OPERATOR,
     "DELETE /v1/prices/{model}": OPERATOR,
+    "GET /v1/discounts": OVERSEERS,
+    "PUT /v1/discounts/{name}": OPERATOR,
+    "DELETE /v1/discounts/{name}": OPERATOR,
+    "GET /v1/catalogue": OVERSEERS,
     "GET /v1/approvals": VIEWERS,
     "POST /v1/approvals/{id}/approve": WORKERS,
     "POST /v1/approvals/{id}/reject": WORKERS,
@@ -272,7 +276,7 @@ def test_an_event_moved_from_another_tenant_does_not_name_it(site, clients):
     site.stack.cli("correct", "reassign", "moved", "tenant=home", "--reason", "misfiled")
     for format in ("csv", "jsonl", "focus"):
         text = clients["home-viewer"].get("/v1/export", params={"format": format}).text
-        assert "misfiled" in text and "rival" not in text
+        assert "reassign" in text and "rival" not in text and "misfiled" not in text
     assert clients["home-viewer"].ok("GET /v1/threads/moved")["total"]["cost_usd"] == "2"
     assert site.admin.ok("GET /v1/threads/moved", tenant="rival")["total"]["calls"] == 0
     assert "rival" not in clients["home-viewer"].get("/v1/audit").text

@@ -13,18 +13,18 @@ from costbook.store.ledger import corrections
 from tests.support.books import BUDGETS, START, WHO, event
 
 KEPT = ", ".join(
-    f"""nullif("{name}"::text, '')""" for name in COLUMNS if name not in ("recorded_at", "charges")
+    name if kind == "money" else f"""nullif("{name}"::text, '')"""
+    for name, kind in COLUMNS.items()
+    if name not in ("recorded_at", "charges", "list_charges")
 )
-ENTRIES = f"select {KEPT}, charges::jsonb from finance.entries order by seq".replace(
-    '"cost_usd"', "trim_scale(cost_usd)"
-)
+ENTRIES = f"select {KEPT}, charges::jsonb, list_charges::jsonb from finance.entries order by seq"
 
 
 def exact(rows):
-    return [
-        (*row, {kind: list(map(Decimal, each)) for kind, each in (charges or {}).items()})
-        for *row, charges in rows
-    ]
+    def amounts(charges):
+        return {kind: list(map(Decimal, each)) for kind, each in (charges or {}).items()}
+
+    return [(*row, amounts(net), amounts(listed)) for *row, net, listed in rows]
 
 
 @pytest.mark.parametrize("format", ["csv", "jsonl"])

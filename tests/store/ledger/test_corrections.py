@@ -10,7 +10,7 @@ from costbook.core.ledger.events import Event
 from costbook.store.finance import closing
 from costbook.store.finance.reprice import reprice
 from costbook.store.ledger import corrections, quarantine
-from costbook.store.pricing import prices
+from costbook.store.pricing.changes import PriceEditor
 from costbook.store.reports.selection import Selection
 from costbook.store.reports.status import status
 from costbook.wire.codec import build, read_events
@@ -81,7 +81,7 @@ async def test_reprice_after_a_missing_and_then_a_wrong_price(books):
 
     async def set_price(rate):
         rates = {"input_per_1m": rate, "output_per_1m": rate}
-        await prices.set_price(books.db, "acme:new", rates, actor="ana")
+        await PriceEditor(books.db, "ana").set_price("acme:new", rates | {"effective_from": MONTH})
 
     await closing.close(books.db, MONTH, actor="ana", force=True)
     await set_price("2")

@@ -80,7 +80,7 @@ async def test_apply(desk):
 
 async def test_refresh(desk, receiver):
     receiver.answers["/"] = [(503, {}, b""), (200, {}, b"<html>"), *[(200, {}, FEED)] * 2]
-    refresh = ("prices", "refresh", "--url", receiver.url)
+    refresh = ("prices", "refresh", "--force", "--url", receiver.url)
     assert "503" in desk.refusal(*refresh)
     assert "not a genai-prices catalogue" in desk.refusal(*refresh)
     assert "1 changed: openai:gpt-4.1" in desk.run(*refresh, "--dry-run")

@@ -43,7 +43,12 @@ def export(
     zero_billed: Annotated[
         bool, typer.Option("--zero-billed", help="FOCUS: set BilledCost to 0, for merging.")
     ] = False,
+    for_tenant: Annotated[
+        bool, typer.Option("--for-tenant", help="To hand to the --tenant: no rates or notes.")
+    ] = False,
 ) -> None:
+    if for_tenant and tenant is None:
+        raise InvalidInputError("--for-tenant needs --tenant")
     format = format or _BY_SUFFIX.get(file.suffix.lower())
     if format is None:
         raise InvalidInputError("give --format, or end the name with .csv, .jsonl or .parquet")
@@ -61,7 +66,13 @@ def export(
         selection = await read_selection(db, since, until, month, tenant, where)
         with progress_bar("Exporting", wanted=not to_screen) as progress:
             snapshot = await exports.export(
-                db, selection, format, after=after, zero_billed=zero_billed, progress=progress
+                db,
+                selection,
+                format,
+                after=after,
+                zero_billed=zero_billed,
+                for_tenant=for_tenant,
+                progress=progress,
             )
             # The cursor's file is opened first, so that it can fail early, and appears last.
             with writing(cursor) if cursor else contextlib.nullcontext() as cursor_output:

@@ -1,24 +1,35 @@
-"""Operators' prices, and the catalogue."""
+"""Operators' prices and discounts, and the catalogue."""
 
 import asyncio
+import sys
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from msgspec.structs import asdict
 
-from costbook.cli.differences import describe, flatten, print_applied
+from costbook.cli.differences import describe, print_applied
 from costbook.cli.files import read_file
 from costbook.cli.form_options import form_options
 from costbook.cli.options import AsJson, DryRun, Limit, Overwrite
 from costbook.cli.output import Table, print_json, say
+from costbook.cli.previews import print_previews, print_warnings
 from costbook.cli.session import actor, with_database
+from costbook.core import values
 from costbook.core.errors import InvalidInputError, UnavailableError
+from costbook.core.money import plain
+from costbook.core.pricing.discounts import Discount
 from costbook.core.pricing.feed import CATALOGUE_URL, MAX_CATALOGUE_BYTES
 from costbook.core.pricing.file import read_prices
 from costbook.core.pricing.forms import PriceForm
+from costbook.core.pricing.preview import every_rate
+from costbook.core.pricing.price import Price
 from costbook.store.pricing import prices
+from costbook.store.pricing.catalogue import replace_catalogue
+from costbook.store.pricing.changes import EntryKind, PriceEditor, PricesApplied
 
 group = typer.Typer()
 
@@ -44,6 +55,8 @@ def list_(
     table.column("Input", lambda each: each.rates.get("input_per_1m"))
     table.column("Cache read", lambda each: each.rates.get("cache_read_per_1m"))
     table.column("Output", lambda each: each.rates.get("output_per_1m"))
+    if any(each.percent_off for each in found):
+        table.column("Less", lambda each: _percent(each.percent_off) if each.percent_off else "")
     table.column("Source", lambda each: f"alias of {each.name}" if each.alias else each.source)
     table.column("", lambda each: "" if each.rates else "not in force")
     table.print(as_json)
@@ -63,11 +76,17 @@ def show(
     say(f"{found.source} {found.name}" + (f" (alias {found.alias})" if found.alias else ""))
     if not found.exact:
         say("The name matches only loosely, so its calls are recorded as estimates.")
-    rates = flatten(found.rates)
+    rates = every_rate(Price(**found.rates))
     table = Table(list(rates))
-    table.column("Rate", lambda rate: rate)
-    table.column("Value", lambda rate: rates[rate])
+    table.column("Rate", str)
+    table.column("USD", rates.get)
+    if found.discount:
+        say(f"Less {_percent(found.percent_off)}, by the discount on {found.discount}.")
+        discount = Discount(found.discount, found.percent_off)
+        table.column("Net", lambda rate: discount.off(rates[rate]))
     table.print()
+    if seconds := found.rates.get("minimum_audio_seconds"):
+        say(f"Audio is charged for at least {seconds} seconds.")
     for version in found.versions if len(found.versions) > 1 else ():
         say(f"Version: {describe(version)}")
 
@@ -79,36 +98,117 @@ def set_(
     rate: Annotated[
         list[str] | None, typer.Option(metavar="NAME=USD", help="Any other rate; repeatable.")
     ] = None,
+    drop: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="A rate, tiers or service_tiers to take out; repeatable."
+        ),
+    ] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Drop every rate that is not given here.")
+    ] = False,
     service_tier: Annotated[
         str | None, typer.Option(help="Set only this tier's rates, such as batch or priority.")
     ] = None,
-    **fields: Any,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+    **options: Any,
 ) -> None:
-    """Set a model's whole price, in place of the catalogue's. Stored events never change."""
-    for each in rate or ():
-        field, _, value = each.partition("=")
-        fields[field.strip().replace("-", "_")] = value
-    print_applied(
-        with_database(
-            prices.set_price, name, fields, actor=actor(), service_tier=service_tier, source="cli"
-        )
+    """Set some of a model's rates, and show the whole result. Stored events never change."""
+    fields: dict[str, Any] = {_field(each): None for each in drop or ()}
+    fields |= {field: value for field, value in options.items() if value is not None}
+    fields |= {_field(field): value for field, value in values.pairs(rate).items()}
+    _change(
+        lambda editor: editor.set_price(name, fields, service_tier=service_tier, replace=replace),
+        dry_run,
+        as_json,
     )
 
 
 @group.command()
-def delete(name: Model) -> None:
-    """Remove a price that was set here; the model falls back to the catalogue."""
-    print_applied(with_database(prices.delete_price, name, actor=actor(), source="cli"))
+def discount(
+    name: Annotated[
+        str,
+        typer.Argument(metavar="NAME", help="A provider or a model: anthropic, openai:gpt-4.1."),
+    ],
+    percent_off: Annotated[str, typer.Argument(metavar="PERCENT", help="Such as 15; 0 ends it.")],
+    effective_from: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Earlier calls are left as they were.")
+    ] = None,
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Take a percentage off every rate of a provider or a model, whatever its price."""
+    fields = {"percent_off": percent_off, "effective_from": effective_from}
+    _change(lambda editor: editor.set_discount(name, fields), dry_run, as_json)
+
+
+@group.command()
+def discounts(as_json: AsJson = False) -> None:
+    """List the discounts, with a line for each version."""
+    found = with_database(prices.list_discounts)
+    if as_json:
+        return print_json(found)
+    lines = [(each.name, version) for each in found for version in each.versions]
+    table = Table(lines, "No discount is set.")
+    table.column("On", lambda line: line[0])
+    table.column("Off", lambda line: f"{line[1]['percent_off']}%")
+    table.column("From", lambda line: line[1].get("effective_from", "always"))
+    table.print()
+
+
+@group.command()
+def delete(
+    name: Model,
+    discount: Annotated[
+        bool, typer.Option("--discount", help="Its discount, and not its price.")
+    ] = False,
+    effective_from: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Only the version that starts then.")
+    ] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Remove a price that was set here, with its history; the catalogue's then applies."""
+    kind: EntryKind = "discount" if discount else "price"
+    _change(lambda editor: editor.delete(kind, name, effective_from), dry_run)
 
 
 @group.command()
 def apply(file: File, dry_run: DryRun = False, overwrite: Overwrite = False) -> None:
-    """Make the prices set here what FILE says, and show what changes."""
-    entries = read_prices(read_file(file))
-    applied = with_database(
-        prices.apply, entries, actor=actor(), dry_run=dry_run, overwrite=overwrite
-    )
-    print_applied(applied, dry_run=dry_run)
+    """Make the prices and discounts set here what FILE says, and show what changes."""
+    wanted = read_prices(read_file(file))
+    _change(lambda editor: editor.apply(wanted, overwrite=overwrite), dry_run)
+
+
+def _change(
+    change: Callable[[PriceEditor], Awaitable[PricesApplied]], dry_run: bool, as_json: bool = False
+) -> None:
+    """A person at a terminal is asked about any warnings first. A script is only told."""
+
+    def attempt(dry_run: bool) -> PricesApplied:
+        return with_database(lambda db: change(PriceEditor(db, actor(), "cli", dry_run=dry_run)))
+
+    can_ask = sys.stdin.isatty() and sys.stdout.isatty() and not (dry_run or as_json)
+    if can_ask and (proposed := attempt(dry_run=True)).warnings:
+        print_previews(proposed)
+        print_warnings(proposed)
+        typer.confirm("Go ahead?", abort=True)
+        return print_applied(attempt(dry_run=False))
+    applied = attempt(dry_run)
+    if as_json:
+        print_json(applied)
+    else:
+        print_previews(applied)
+        print_applied(applied, dry_run=dry_run)
+    print_warnings(applied)
+
+
+def _field(typed: str) -> str:
+    return typed.strip().replace("-", "_")
+
+
+def _percent(percent: Decimal) -> str:
+    return f"{plain(percent)}%"
 
 
 @group.command()
@@ -118,6 +218,7 @@ def refresh(
     installed: Annotated[
         bool, typer.Option("--installed", help="Go back to the installed package's catalogue.")
     ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Use it even if it is older.")] = False,
     dry_run: DryRun = False,
 ) -> None:
     """Download the public catalogue of prices. No other command reaches it."""
@@ -127,7 +228,13 @@ def refresh(
     if not installed:
         data = read_file(file) if file else _download(CATALOGUE_URL if url is None else url)
     change = with_database(
-        prices.replace_catalogue, data, actor=actor(), dry_run=dry_run, source="cli"
+        replace_catalogue,
+        data,
+        actor=actor(),
+        from_publisher=url is None and file is None,
+        force=force,
+        dry_run=dry_run,
+        source="cli",
     )
     for word, names in asdict(change).items():
         some = ", ".join(names[:_MAX_NAMED]) + ", ..." * (len(names) > _MAX_NAMED)

@@ -17,6 +17,7 @@ from costbook.core.admission.conditions import REFUSING_CONDITIONS, CounterStatu
 from costbook.core.model_names import full_name
 from costbook.core.money import dollars
 from costbook.core.pricing.book import set_price_command
+from costbook.core.pricing.editions import CatalogueAge
 from costbook.core.text import counted
 from costbook.store.reports import status as reports
 from costbook.store.reports.status import INEXACT_DAYS, BudgetStatus, Status
@@ -50,6 +51,8 @@ def _print_status(status: Status) -> None:
         lines.append(Text("{} spent  {} unsettled  {} held\n".format(*marks), "dim"))
     attention = [Text(escaped(line)) for line in _attention_lines(status)]
     lines += attention or [Text("Nothing else needs attention.")]
+    if age := status.catalogue:
+        lines.append(Text(_catalogue_line(age), "yellow" if age.old else "dim"))
     terminal.print(Text("\n").join(lines), soft_wrap=True)
 
 
@@ -136,6 +139,15 @@ def _attention_lines(status: Status) -> Iterator[str]:
         yield f"{counted(found.quarantined, 'quarantined event')}: costbook quarantine list"
     if found.failing_webhooks:
         yield f"{counted(found.failing_webhooks, 'failing webhook')}: costbook webhooks list"
+
+
+def _catalogue_line(age: CatalogueAge) -> str:
+    line = f"The {age.source} price catalogue is "
+    if age.days is None:
+        line += "of unknown age."
+    else:
+        line += f"from {age.as_of}, {counted(age.days, 'day')} old."
+    return line + " Its prices may be out of date: costbook prices refresh" * age.old
 
 
 def _inexact_lines(status: Status, cost_source: str) -> Iterator[str]:

@@ -65,7 +65,7 @@ class StandIn:
 
     def prices(self, text: str) -> None:
         """Apply a prices file."""
-        self._replace({"price": {(n,): entry for n, entry in read_prices(text.encode()).items()}})
+        self._replace(read_prices(text.encode()).settings())
 
     def stop(self, *, tenant: str = "default", thread: str = "", execution: str = "") -> None:
         """As `costbook stop` does."""

@@ -46,7 +46,8 @@ class Sizing:
         input_tokens = call.input_tokens + unseen_tokens
         self.output_tokens, self.usd = output_tokens, call.max_usd
         if call.max_usd is None and call.model:
-            self.usd = self._sheet.config.prices.worst_case(
+            config = self._sheet.config
+            self.usd = config.prices.worst_case(
                 call.provider,
                 call.model,
                 input_tokens=input_tokens,
@@ -57,6 +58,10 @@ class Sizing:
                 audio=call.audio,
                 at=self._sheet.now,
             )
+            if config.net_prices.discounts and self.usd:
+                self.usd = config.net_prices.discounted_hold(
+                    self.usd, call.provider, call.model, call.units or (), self._sheet.now
+                )
         self._assess(Amounts(self.usd or ZERO, input_tokens + output_tokens, 1))
 
     def _assess(self, need: Amounts) -> None:

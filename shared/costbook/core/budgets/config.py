@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from copy import copy
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +13,8 @@ from costbook.core.budgets.model import PER_EXECUTION, Budget, KeyRule, Policy, 
 from costbook.core.budgets.routing import Router
 from costbook.core.periods import period_at
 from costbook.core.pricing.book import PriceBook
+from costbook.core.pricing.discounts import NetPrices
+from costbook.core.pricing.editions import RefreshedCopy, copy_in_force
 
 # kind       name                     value
 # budget     (budget,)                Budget
@@ -20,10 +22,12 @@ from costbook.core.pricing.book import PriceBook
 # policy     ()                       Policy
 # stop       (scope, tenant, key)     Stop
 # price      (entry,)                 see PriceBook
-# catalogue  ()                       see PriceBook
+# discount   (entry,)                 see NetPrices
+# catalogue  ()                       see RefreshedCopy
 # books      ()                       Books
-Kind = Literal["budget", "key", "policy", "stop", "price", "catalogue", "books"]
+Kind = Literal["budget", "key", "policy", "stop", "price", "discount", "catalogue", "books"]
 SettingName = tuple[str, ...]
+PRICING: tuple[Kind, ...] = ("price", "discount", "catalogue")
 
 
 class Stop(msgspec.Struct, omit_defaults=True, frozen=True):
@@ -89,12 +93,29 @@ class Config:
             vars(new).pop("pinned", None)
         if "price" in fresh or "catalogue" in fresh:
             vars(new).pop("prices", None)
+        if fresh.keys() & PRICING:
+            vars(new).pop("net_prices", None)
+        if "catalogue" in fresh:
+            vars(new).pop("catalogue", None)
         return new
+
+    def entries(self, kind: Kind) -> dict[str, Any]:
+        """The prices or the discounts, by name."""
+        return {name: value for (name,), value in self.of(kind).items()}
+
+    @cached_property
+    def catalogue(self) -> RefreshedCopy | None:
+        """The refreshed catalogue, unless the installed one is newer."""
+        return copy_in_force(self.of("catalogue").get(()))
 
     @cached_property
     def prices(self) -> PriceBook:
-        entries = {name: value for (name,), value in self.of("price").items()}
-        return PriceBook(entries, self.of("catalogue").get(()))
+        """List prices: before any discount."""
+        return PriceBook(self.entries("price"), self.catalogue and self.catalogue.providers)
+
+    @cached_property
+    def net_prices(self) -> NetPrices:
+        return NetPrices(self.prices, self.entries("price"), self.entries("discount"))
 
     @cached_property
     def pinned(self) -> dict[str, Rule]:
@@ -127,6 +148,14 @@ class Config:
                 if key and (stop := stops.get((scope, call.tenant, key))) is not None:
                     return scope, key, stop
         return None
+
+    def open_since(self, now: datetime) -> datetime | None:
+        """The end of the last closed month, or now if that is sooner. None if none is closed."""
+        if not self.books.closed:
+            return None
+        zone = self.books.timezone
+        inside = datetime.combine(max(self.books.closed).replace(day=15), time(), UTC)
+        return min(period_at("month", zone, inside).end or now, now).astimezone(UTC)
 
     def booked_month(self, counted_at: datetime, now: datetime) -> date:
         """An entry's own month or, once that is closed, the open one."""

@@ -28,7 +28,7 @@ class Difference(msgspec.Struct, gc=False):
     name: SettingName
     before: Any
     after: Any
-    source: str = FILE  # of what was there before
+    source: str | None = None  # of what was there before; only a file's plan looks it up
 
 
 class Plan:
@@ -44,7 +44,7 @@ class Plan:
     def current(self, kind: Kind, name: SettingName) -> Any:
         return self.config.policy if kind == "policy" else self.config.of(kind).get(name)
 
-    def put(self, kind: Kind, name: SettingName, value: Any, source: str = FILE) -> None:
+    def put(self, kind: Kind, name: SettingName, value: Any, source: str | None = None) -> None:
         """None removes."""
         before = self.current(kind, name)
         value = self._dated(value)

@@ -99,6 +99,14 @@ def price(entry: Entry, config: Config) -> bool:
     exact = priced.exact and entry.cost_source != "estimate"
     entry.cost_source = "price-table" if exact else "estimate"
     entry.cost_usd, entry.price_entry, entry.charges = priced.cost_usd, priced.entry, priced.charges
+    entry.list_cost_usd = entry.list_charges = None
+    if config.net_prices.discounts and (
+        net := config.net_prices.discounted(
+            priced, entry.provider, entry.model, entry.response_model, entry.counted_at
+        )
+    ):
+        entry.list_cost_usd, entry.list_charges = priced.cost_usd, priced.charges
+        entry.cost_usd, entry.charges = net.cost_usd, net.charges
     return True
 
 

@@ -16,6 +16,8 @@ from costbook.core.periods import in_utc
 # An id with this prefix is made from a response, which is the same call whoever reports it.
 RESPONSE_ID_PREFIX = "costbook-response:"
 
+Charges = dict[str, tuple[int, Decimal, Decimal]]  # each kind's count, rate and cost
+
 _canonical = msgspec.json.Encoder(order="deterministic").encode
 
 
@@ -80,12 +82,15 @@ class Entry(Event):
     counted_at: datetime = datetime.min.replace(tzinfo=UTC)
     booked_month: date | None = None
     price_entry: str | None = None
-    charges: dict[str, tuple[int, Decimal, Decimal]] | None = None
+    charges: Charges | None = None
     digest: int | None = None
     corrects: str | None = None
     corrects_tenant: str | None = None
     reason: str | None = None
     author: str | None = None
+    # The cost and charges before a discount. None if there was no discount.
+    list_cost_usd: Decimal | None = None
+    list_charges: Charges | None = None
 
 
 class Rejected(msgspec.Struct):

@@ -1,26 +1,40 @@
-"""Operators' price entries: read from a file or a command, checked, and put in stored form.
+"""Operators' prices and discounts: read from a file or a command, checked, and put in stored form.
 
-An entry is stored as `{"versions": [...]}`, oldest first. A version has the arguments of a Price
-or an `alias`, and an `effective_from` unless it has always applied.
+A price's version has the arguments of a Price or an `alias`; a discount's has a `percent_off`.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from costbook.core.errors import InvalidInputError
 from costbook.core.faults import Faults, FaultsError
-from costbook.core.model_names import entry_name
-from costbook.core.pricing.forms import PriceForm
+from costbook.core.model_names import entry_name, identify
+from costbook.core.money import plain
+from costbook.core.pricing.forms import DiscountForm, PriceForm
 from costbook.core.pricing.price import Price
+from costbook.core.pricing.versions import MAX_VERSIONS, starting, with_version
 from costbook.core.toml_file import read_toml
 
 MAX_FILE_BYTES = 8 * 2**20
-MAX_VERSIONS = 1000
-_EXAMPLE = 'prices go under [prices."provider:model"]'
+_EXAMPLE = 'write [prices."provider:model"] or [discounts."provider:*"]'
+
+VersionReader = Callable[[str, Any], dict[str, Any]]
 
 
-def read_prices(data: bytes) -> dict[str, Any]:
-    """The entries of a prices file, by name. Raises FaultsError, with every fault."""
+class PricesFile(NamedTuple):
+    """Stored entries, by name."""
+
+    prices: dict[str, Any]
+    discounts: dict[str, Any]
+
+    def settings(self) -> dict[Any, dict[tuple[str, ...], Any]]:
+        """By their kind of setting."""
+        kinds = {"price": self.prices, "discount": self.discounts}
+        return {kind: {(name,): each[name] for name in each} for kind, each in kinds.items()}
+
+
+def read_prices(data: bytes) -> PricesFile:
+    """Raises FaultsError, with every fault."""
     if len(data) > MAX_FILE_BYTES:
         message = f"the file is larger than {MAX_FILE_BYTES >> 20} MiB"
         raise FaultsError.of("file.too_large", "", message)
@@ -28,25 +42,37 @@ def read_prices(data: bytes) -> dict[str, Any]:
     if not document:  # Applying what a failed export left behind would delete every price.
         message = "the file is empty; to have no prices of your own, write [prices] alone"
         faults.add("file.empty", (), message)
-    tables = document.pop("prices", {})
     for key in document:
-        faults.add("field.unknown", (key,), f"unknown table; {_EXAMPLE}")
-    if not isinstance(tables, dict):
-        faults.add("value.invalid", ("prices",), f"not a table; {_EXAMPLE}")
-        faults.raise_any()
-    entries: dict[str, Any] = {}
-    for given, table in tables.items():
-        with faults.at("prices", given):
-            if (name := entry_name(given)) in entries:
-                raise InvalidInputError(f"another entry is also for {name}")
-            entries[name] = read_entry(name, table)
-    for name in _alias_loops(entries):
+        if key not in PricesFile._fields:
+            faults.add("field.unknown", (key,), f"unknown table; {_EXAMPLE}")
+    prices = _read_section(document, "prices", entry_name, read_price, faults)
+    discounts = _read_section(document, "discounts", discount_name, read_discount, faults)
+    for name in _alias_loops(prices):
         faults.add("alias.loop", ("prices", name, "alias"), "leads back to itself")
     faults.raise_any()
+    return PricesFile(prices, discounts)
+
+
+def _read_section(
+    document: Mapping[str, Any],
+    section: str,
+    read_name: Callable[[str], str],
+    read_version: VersionReader,
+    faults: Faults,
+) -> dict[str, Any]:
+    if not isinstance(tables := document.get(section, {}), dict):
+        faults.add("value.invalid", (section,), f"not a table; {_EXAMPLE}")
+        return {}
+    entries: dict[str, Any] = {}
+    for given, table in tables.items():
+        with faults.at(section, given):
+            if (name := read_name(given)) in entries:
+                raise InvalidInputError(f"another entry is also for {name}")
+            entries[name] = _read_entry(name, table, read_version)
     return entries
 
 
-def read_entry(name: str, given: Any) -> dict[str, Any]:
+def _read_entry(name: str, given: Any, read_version: VersionReader) -> dict[str, Any]:
     """A whole entry in stored form, from one version, a list of them, or the stored form."""
     if isinstance(given, Mapping) and set(given) == {"versions"}:
         given = given["versions"]
@@ -58,7 +84,7 @@ def read_entry(name: str, given: Any) -> dict[str, Any]:
     for number, table in enumerate(tables, 1):
         path = (str(number),) if len(tables) > 1 else ()
         with faults.at(*path):
-            version = _read_version(entry_name(name), table)
+            version = read_version(name, table)
             if versions.setdefault(version.get("effective_from", ""), version) is not version:
                 message = "another version starts at the same time"
                 faults.add("field.repeated", (*path, "effective_from"), message)
@@ -69,33 +95,44 @@ def read_entry(name: str, given: Any) -> dict[str, Any]:
 def set_price(
     prices: Mapping[str, Any], name: str, given: Mapping[str, Any]
 ) -> tuple[str, dict[str, Any]]:
-    """The name and stored form of an entry after one version is set among these `prices`.
-
-    With `effective_from` the version joins the others, replacing one with the same start.
-    Without, it replaces them all.
-    """
+    """The name and stored form of an entry after one whole version is set among these `prices`."""
     name = entry_name(name)
-    entry = read_entry(name, given)
-    starts = {version.get("effective_from") for version in entry["versions"]}
-    if None not in starts and name in prices:
-        kept = [old for old in prices[name]["versions"] if old.get("effective_from") not in starts]
-        entry = read_entry(name, kept + entry["versions"])
+    entry = with_version(prices.get(name), read_price(name, given))
     if _alias_loops({**prices, name: entry}):
         raise FaultsError.of("alias.loop", "alias", "leads back to itself")
     return name, entry
 
 
-def _read_version(name: str, table: Any) -> dict[str, Any]:
+def discount_name(name: str) -> str:
+    """As a price's name, but a provider's alone stands for all its models."""
+    provider, rest = identify(None, f"{entry_name(name)}/*")
+    return f"{provider}:*" if provider and rest == "*" else entry_name(name)
+
+
+def read_discount(name: str, table: Any) -> dict[str, Any]:
+    given = _fields(table, "must be a table, with percent_off = 15")
+    # The other fields are checked first, as a missing one was probably misspelt.
+    form = DiscountForm.parse({"percent_off": "0"} | given)
+    if "percent_off" not in given:
+        raise FaultsError.of("value.invalid", "percent_off", "is required, as in percent_off = 15")
+    return starting(form.effective_from) | {"percent_off": plain(form.percent_off)}
+
+
+def _fields(table: Any, otherwise: str) -> dict[str, Any]:
     if not isinstance(table, Mapping):
-        raise InvalidInputError("must be a table of rates, such as input_per_1m = 2")
+        raise InvalidInputError(otherwise)
     if any(isinstance(value, Mapping) for key, value in table.items() if key[:1].isdigit()):
-        raise InvalidInputError('a name with a dot goes in quotes: [prices."gpt-4.1"]')
-    given = {key: value for key, value in table.items() if value is not None}
+        raise InvalidInputError('a name with a dot goes in quotes, as in "gpt-4.1"')
+    return {key: value for key, value in table.items() if value is not None}
+
+
+def read_price(name: str, table: Any) -> dict[str, Any]:
+    given = _fields(table, "must be a table of rates, such as input_per_1m = 2")
     if "alias" in given and given.keys() - {"alias", "effective_from"}:
         message = "takes its rates from the other model, so it cannot have its own"
         raise FaultsError.of("value.invalid", "alias", message)
     form = PriceForm.parse(given)
-    start = {"effective_from": form.effective_from.isoformat()} if form.effective_from else {}
+    start = starting(form.effective_from)
     if form.alias is None:
         if not form.rates():
             message = "has no rates; give input_per_1m and output_per_1m (0 if free), or alias"

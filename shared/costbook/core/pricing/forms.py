@@ -1,5 +1,6 @@
-"""A price, as an operator or a program writes it."""
+"""A price or a discount, as an operator or a program writes it."""
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -34,7 +35,7 @@ def _whole_number(hint: str = "") -> BeforeValidator:
     return BeforeValidator(read)
 
 
-def _instant(value: Any) -> datetime:
+def instant(value: Any) -> datetime:
     """A date is its first instant in UTC, and a time without a zone is in UTC."""
     try:
         day = value if isinstance(value, date) else datetime.fromisoformat(str(value).strip())
@@ -44,6 +45,16 @@ def _instant(value: Any) -> datetime:
     return in_utc(moment.replace(tzinfo=moment.tzinfo or UTC), quoted(value))
 
 
+def _percent(value: Any) -> Decimal:
+    text = str(value).strip().removesuffix("%").rstrip()
+    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,6})?", text) or Decimal(text) > 100:
+        raise InvalidInputError(
+            f"{quoted(value)} is not a percentage from 0 to 100; write it like 15 or 12.5"
+        )
+    return Decimal(text)
+
+
+_Start = Annotated[datetime, BeforeValidator(instant, str)]
 _Rate = Annotated[Decimal, BeforeValidator(lambda value: values.usd(value, MAX_RATE_USD))]
 _RATE_FIELDS: dict[str, Any] = {
     name: (_Rate | None, Field(None, description=_DESCRIPTIONS.get(name))) for name in RATES
@@ -127,6 +138,13 @@ class PriceForm(RateTable):
     alias: Annotated[str, BeforeValidator(entry_name)] | None = Field(
         None, description="A model whose rates to use."
     )
-    effective_from: Annotated[datetime, BeforeValidator(_instant, str)] | None = Field(
-        None, description="Earlier calls keep the earlier price."
+    effective_from: _Start | None = Field(None, description="Earlier calls keep the earlier price.")
+
+
+class DiscountForm(Form):
+    """One version of a discount."""
+
+    percent_off: Annotated[Decimal, BeforeValidator(_percent, Decimal | str)] = Field(
+        description="From 0 to 100. 0 ends the discount."
     )
+    effective_from: _Start | None = Field(None, description="Earlier calls are left as they were.")

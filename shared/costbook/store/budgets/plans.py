@@ -8,7 +8,7 @@ import msgspec
 
 from costbook.core.admission.alerts import alert_thresholds
 from costbook.core.admission.worksheet import Worksheet
-from costbook.core.budgets.config import Config, Kind
+from costbook.core.budgets.config import PRICING, Config, Kind
 from costbook.core.budgets.model import PER_EXECUTION, Budget
 from costbook.core.budgets.plan import FILE, Difference, Plan, Sources
 from costbook.core.errors import UnavailableError
@@ -96,7 +96,7 @@ async def _write(change: Change, plan: Plan, recount: Recount, source: str) -> N
     change.put(plan.settings, source)
     await recount.write_ahead(change, plan.budgets.keys() - plan.config.budgets.keys())
     await change.call("lock_all")
-    if all(setting.kind in ("price", "catalogue") for setting in plan.settings):
+    if all(setting.kind in PRICING for setting in plan.settings):
         return
     if recount.budgets or plan.dropped:
         await recount.finish(change, plan.dropped)

@@ -13,6 +13,7 @@ from sqlalchemy import Date, func, select
 from costbook.core.budgets.config import Books, Setting
 from costbook.core.errors import CostbookError, InvalidInputError
 from costbook.core.periods import period_at
+from costbook.formats.columns import COLUMNS
 from costbook.store import config, queries
 from costbook.store.database import Database
 from costbook.store.finance.export import Progress, export
@@ -106,7 +107,8 @@ async def close(
         closed = Closed(
             **figures, month=month, closed_at=change.now, closed_by=actor, forced_past=forced_past
         )
-        await queries.execute(db, closes.insert(), **msgspec.structs.asdict(closed))
+        row = msgspec.structs.asdict(closed) | {"export_columns": len(COLUMNS)}
+        await queries.execute(db, closes.insert(), **row)
         months = tuple(sorted((*books.closed, month)))
         change.put([Setting("books", (), Books(books.timezone, months))], "cli")
         change.audit("force close" if forced_past else "close", [f"{month:%Y-%m}"], closed)
@@ -114,7 +116,8 @@ async def close(
 
 
 async def closed_months(db: Database) -> list[Closed]:
-    return await queries.records(db, Closed, select(closes).order_by(closes.c.month))
+    query = select(*closes.c[*Closed.__struct_fields__]).order_by(closes.c.month)
+    return await queries.records(db, Closed, query)
 
 
 async def differences(db: Database, closed: Sequence[Closed]) -> list[str]:

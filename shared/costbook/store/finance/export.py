@@ -2,21 +2,23 @@
 
 import re
 from collections.abc import AsyncIterator, Callable
+from datetime import date
 from functools import lru_cache
 from typing import Literal
 
 import msgspec
-from sqlalchemy import BigInteger, Text, cast, extract, select
+from sqlalchemy import BigInteger, Date, Text, cast, extract, select
 
 from costbook.core.errors import InvalidInputError
+from costbook.formats.columns import COLUMNS
 from costbook.store import queries
 from costbook.store.database import Database
 from costbook.store.finance import layouts
 from costbook.store.finance.layouts import Layout
-from costbook.store.queries import Query
+from costbook.store.queries import Query, parameter
 from costbook.store.reports import rollups
 from costbook.store.reports.selection import Selection, condition, in_seq_range
-from costbook.store.tables import entries, finance_entries
+from costbook.store.tables import closes, entries, finance_entries
 
 Format = Literal["csv", "jsonl", "parquet", "focus"]
 Progress = Callable[[int, int], object]  # done, and of how many
@@ -33,6 +35,9 @@ _microseconds = cast(extract("epoch", entries.c.recorded_at) * 1_000_000, BigInt
 _cursor = cast(entries.c.seq, Text).concat("-").concat(_microseconds)
 _CURSORS = select(entries.c.seq, _cursor.label("cursor"))
 _LAST_CURSOR = _CURSORS.order_by(entries.c.seq.desc()).limit(1)
+_COLUMNS_AT_CLOSE = select(closes.c.export_columns).where(
+    closes.c.month == parameter("month", Date)
+)
 
 
 class Export(msgspec.Struct):
@@ -41,6 +46,7 @@ class Export(msgspec.Struct):
     db: Database
     format: Format
     layout: Layout
+    columns: tuple[str, ...]  # of finance.entries; FOCUS has its own
     selection: Selection
     after: int
     through: int
@@ -52,7 +58,7 @@ class Export(msgspec.Struct):
         if self.format == "parquet":
             from costbook.formats import parquet  # pyarrow is slow to import
 
-            return parquet.from_csv(self.pages())
+            return parquet.from_csv(self.pages(), self.columns)
         return self._with_header()
 
     async def _with_header(self) -> AsyncIterator[bytes]:
@@ -99,18 +105,27 @@ async def export(
     """Take a snapshot of `finance.entries`. A bad cursor raises here, before any byte is made.
 
     `after` is an earlier export's cursor. `zero_billed` sets FOCUS's BilledCost to 0.
-    `for_tenant` leaves out which other tenant a reassigned event came from.
+    `for_tenant` leaves out the OPERATORS_COLUMNS, and whose a reassigned event was before.
     """
     start = await _seq_of(db, after) if after else 0
     through, cursor = await (await queries.execute(db, _LAST_CURSOR)).fetchone() or (0, "0-0")
+    columns = await _columns(db, selection.month)
     if format == "focus":
         state = await rollups.folded(db)
-        layout = layouts.focus(state.timezone, zero_billed=zero_billed)
+        layout = layouts.focus(state.timezone, zero_billed=zero_billed, for_tenant=for_tenant)
     elif format == "jsonl":
-        layout = layouts.json_lines(for_tenant=for_tenant)
+        layout = layouts.json_lines(columns, for_tenant=for_tenant)
     else:
-        layout = layouts.csv(for_spreadsheets=format == "csv", for_tenant=for_tenant)
-    return Export(db, format, layout, selection, start, through, cursor, progress)
+        layout = layouts.csv(columns, for_spreadsheets=format == "csv", for_tenant=for_tenant)
+    return Export(db, format, layout, columns, selection, start, through, cursor, progress)
+
+
+async def _columns(db: Database, month: date | None) -> tuple[str, ...]:
+    """A closed month keeps the columns that it was closed with, and so its digest."""
+    columns = tuple(COLUMNS)
+    if month and (closed := await queries.rows(db, _COLUMNS_AT_CLOSE, month=month.replace(day=1))):
+        return columns[: closed[0].export_columns]
+    return columns
 
 
 async def _seq_of(db: Database, cursor: str) -> int:

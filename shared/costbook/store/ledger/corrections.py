@@ -13,7 +13,7 @@ from costbook.core.admission.decide import normalise
 from costbook.core.admission.worksheet import Worksheet
 from costbook.core.attributes import TAG_PREFIX
 from costbook.core.errors import InvalidInputError, NotFoundError
-from costbook.core.ledger.corrections import OWNERS, correction, negated
+from costbook.core.ledger.corrections import OWNERS, WORKINGS, correction, negated
 from costbook.core.ledger.events import Entry, Event
 from costbook.core.money import MAX_CALL_USD, Amount, usd
 from costbook.store import queries, tables
@@ -40,7 +40,7 @@ async def adjust(
         if event.cost_usd == cost and event.cost_source != "estimate":
             return {}
         source = "api" if event.model else "tool"
-        return {"cost_usd": cost, "cost_source": source, "price_entry": None, "charges": None}
+        return {"cost_usd": cost, "cost_source": source} | dict.fromkeys(WORKINGS)
 
     return await _correct(db, id, tenant, "adjust", changes, reason, actor)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Table, select
 
-from costbook.core.ledger.events import Entry
+from costbook.core.ledger.events import Charges, Entry
 from costbook.store import queries
 from costbook.store.database import Database
 from costbook.store.queries import Expression
@@ -23,8 +23,11 @@ async def entries(
         seq = row.pop("seq")
         entry = found[seq] = Entry(**row)
         entry.ancestors = tuple(entry.ancestors or ())
-        entry.charges = entry.charges and {
-            kind: (count, Decimal(rate), Decimal(cost))
-            for kind, (count, rate, cost) in entry.charges.items()
-        }
+        entry.charges, entry.list_charges = _charges(row["charges"]), _charges(row["list_charges"])
     return found
+
+
+def _charges(stored: dict[str, Any] | None) -> Charges | None:
+    return stored and {
+        kind: (count, Decimal(rate), Decimal(cost)) for kind, (count, rate, cost) in stored.items()
+    }

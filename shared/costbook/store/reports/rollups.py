@@ -46,11 +46,15 @@ MEASURES: dict[str, Expression] = {
     "estimated_usd": case((entries.c.cost_source == "estimate", entries.c.cost_usd), else_=0),
     "unpriced_calls": case((entries.c.cost_source == "unpriced", entries.c.calls), else_=0),
 }
+# Only `finance.daily_spend` reads the discounts: reports also go to tenants.
+_STORED = MEASURES | {
+    "discount_usd": func.coalesce(entries.c.list_cost_usd - entries.c.cost_usd, 0)
+}
 
 
 def sum_of(measure: str, source: FromClause) -> Expression:
     """A measure's sum over the log, or over anything that has a column of its name."""
-    value = MEASURES[measure] if source is entries else source.c[measure]
+    value = _STORED[measure] if source is entries else source.c[measure]
     return cast(func.sum(value), tables.rollups.c[measure].type).label(measure)
 
 
@@ -166,7 +170,7 @@ def _addition() -> Insert:
         table, sums = rollup_partitions[rollup.name], _rolled_up(rollup)
         sums = sums.add_columns(literal(rollup.name).label("rollup"))
         step = insert(table).from_select(sums.selected_columns.keys(), sums)
-        added = {name: table.c[name] + step.excluded[name] for name in MEASURES}
+        added = {name: table.c[name] + step.excluded[name] for name in _STORED}
         step = step.on_conflict_do_update(index_elements=table.primary_key, set_=added)
         statement = statement.add_cte(step.cte(rollup.name))
     return statement
@@ -202,7 +206,7 @@ def _quarter_hours() -> FromClause:
     # Every zone's offset is a whole number of quarter hours.
     quarter = func.date_bin(timedelta(minutes=15), entries.c.counted_at, "epoch").label("quarter")
     groups = quarter, entries.c.booked_month, *attributes
-    sums = select(*groups, *(sum_of(name, entries) for name in MEASURES))
+    sums = select(*groups, *(sum_of(name, entries) for name in _STORED))
     quarters = sums.where(in_seq_range(entries)).group_by(*groups).subquery()
     day = func.date_trunc("day", quarters.c.quarter).label("day")
     hour = func.date_bin(timedelta(hours=1), quarters.c.quarter, "epoch").label("hour")
@@ -215,5 +219,5 @@ def _rolled_up(rollup: Rollup) -> Query:
     groups = source.c[rollup.grain].label("at"), source.c.booked_month, *attributes
     # Keys are stored, so this recipe must not change.
     key = func.substr(func.sha256(func.textsend(cast(func.row(*attributes), Text))), 1, 16)
-    sums = (sum_of(name, source) for name in MEASURES)
+    sums = (sum_of(name, source) for name in _STORED)
     return select(*groups, key.label("key"), *sums).group_by(*groups)

@@ -16,6 +16,7 @@ from costbook.core.budgets.model import PER_EXECUTION, RUN_LIMIT, Action, Budget
 from costbook.core.budgets.routing import UNATTRIBUTED, CounterKey, budget_counter_key
 from costbook.core.money import ZERO
 from costbook.core.periods import PeriodKind, period_at
+from costbook.core.pricing.editions import CatalogueAge, catalogue_age
 from costbook.store import queries
 from costbook.store.admission import approvals, stops, worksheets
 from costbook.store.budgets import fullest
@@ -72,6 +73,7 @@ class Status(msgspec.Struct):
     inexact: list[Inexact]
     approvals: list[approvals.StoredApproval]
     stops: list[stops.Stopped]
+    catalogue: CatalogueAge | None  # left out for one tenant
 
 
 def _count(*where: Expression) -> Expression:
@@ -126,6 +128,7 @@ async def status(
         inexact[:limit],
         await approvals.list_approvals(db, status="pending", tenant=tenant, limit=limit),
         await stops.list_stops(db, tenant=tenant, limit=limit),
+        catalogue_age(cache.config.catalogue, now.date()) if tenant is None else None,
     )
 
 

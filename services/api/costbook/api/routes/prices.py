@@ -1,8 +1,9 @@
-"""Prices. Tenants may not read them, as a fine-tuned model's name can reveal another tenant."""
+"""Prices and discounts. No tenant may read them: even a model's name can reveal another tenant."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Depends, Query
 
 from costbook.api.access import OPERATORS, UNBOUND_VIEWERS
 from costbook.api.bodies import documented_as
@@ -10,14 +11,31 @@ from costbook.api.dependencies import Auth, Cache, Changing, Reading
 from costbook.api.paging import Number, Page, Paging
 from costbook.api.routing import CheckedRoute
 from costbook.api.structs import Encoded
-from costbook.core.pricing.forms import PriceForm
-from costbook.store.budgets.plans import Applied
+from costbook.core.pricing.editions import CatalogueAge, catalogue_age
+from costbook.core.pricing.forms import DiscountForm, PriceForm
 from costbook.store.pricing import prices
-from costbook.store.pricing.prices import ListedPrice
+from costbook.store.pricing.changes import PriceEditor, PricesApplied
+from costbook.store.pricing.prices import ListedDiscount, ListedPrice
 
 router = APIRouter(tags=["Prices"], route_class=CheckedRoute)
 
 PriceFields = Annotated[dict[str, Any], documented_as(PriceForm)]
+DiscountFields = Annotated[dict[str, Any], documented_as(DiscountForm)]
+OneVersion = Annotated[
+    str | None, Query(max_length=64, description="Only the version that starts then.")
+]
+
+
+async def _editor(
+    auth: Auth,
+    cache: Cache,
+    db: Changing,
+    dry_run: Annotated[bool, Query(description="Answer, and change nothing.")] = False,
+) -> PriceEditor:
+    return PriceEditor(db, auth.token.actor, cache=cache, dry_run=dry_run)
+
+
+Editor = Annotated[PriceEditor, Depends(_editor)]
 
 
 @router.get("/v1/prices", dependencies=[UNBOUND_VIEWERS])
@@ -44,13 +62,45 @@ async def read_price(model: str, cache: Cache, db: Reading) -> Encoded[ListedPri
 
 @router.put("/v1/prices/{model}", dependencies=[OPERATORS])
 async def set_price(
-    auth: Auth, model: str, body: PriceFields, cache: Cache, db: Changing
-) -> Encoded[Applied]:
-    """With `effective_from` this adds a version; without, it replaces them all."""
-    return await prices.set_price(db, model, body, actor=auth.token.actor, cache=cache)
+    editor: Editor,
+    model: str,
+    body: PriceFields,
+    replace: Annotated[bool, Query(description="Drop every rate that is not given.")] = False,
+) -> Encoded[PricesApplied]:
+    """The rates are laid over the price in force, and null drops one. Dated versions stay."""
+    return await editor.set_price(model, body, replace=replace)
 
 
 @router.delete("/v1/prices/{model}", dependencies=[OPERATORS])
-async def delete_price(auth: Auth, model: str, cache: Cache, db: Changing) -> Encoded[Applied]:
+async def delete_price(
+    editor: Editor, model: str, effective_from: OneVersion = None
+) -> Encoded[PricesApplied]:
     """The model falls back to the catalogue."""
-    return await prices.delete_price(db, model, actor=auth.token.actor, cache=cache)
+    return await editor.delete("price", model, effective_from)
+
+
+@router.get("/v1/catalogue", dependencies=[UNBOUND_VIEWERS])
+async def read_catalogue_age(cache: Cache, db: Reading) -> Encoded[CatalogueAge]:
+    """Which copy of the catalogue is in force, and how old it is."""
+    return catalogue_age((await cache.refresh(db)).catalogue, datetime.now(UTC).date())
+
+
+@router.get("/v1/discounts", dependencies=[UNBOUND_VIEWERS])
+async def list_discounts(pager: Paging, cache: Cache, db: Reading) -> Encoded[Page[ListedDiscount]]:
+    offset = pager.position(Number, 0)
+    found = (await prices.list_discounts(db, cache))[offset:][: pager.to_fetch]
+    return pager.page(found, lambda _: offset + pager.limit)
+
+
+@router.put("/v1/discounts/{name}", dependencies=[OPERATORS])
+async def set_discount(editor: Editor, name: str, body: DiscountFields) -> Encoded[PricesApplied]:
+    """Adds a version to the discount on a provider or a model."""
+    return await editor.set_discount(name, body)
+
+
+@router.delete("/v1/discounts/{name}", dependencies=[OPERATORS])
+async def delete_discount(
+    editor: Editor, name: str, effective_from: OneVersion = None
+) -> Encoded[PricesApplied]:
+    """As if it had never been. To end a discount, set it to 0."""
+    return await editor.delete("discount", name, effective_from)
