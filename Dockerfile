@@ -10,5 +10,7 @@ COPY --from=build /opt/costbook /opt/costbook
 ENV PATH=/opt/costbook/bin:$PATH
 USER 10001
 WORKDIR /home/costbook
+# For the gateway. A volume that is mounted here takes this folder's owner.
+RUN mkdir -m 700 spool
 ENTRYPOINT ["costbook"]
 CMD ["--help"]

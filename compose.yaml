@@ -4,7 +4,7 @@ name: costbook
 x-costbook: &costbook
   build: .
   environment:
-    COSTBOOK_DATABASE_URL: postgresql://costbook:${COSTBOOK_POSTGRES_PASSWORD:?see docs/deployment.md}@postgres:5432/costbook
+    COSTBOOK_DATABASE_URL: &database postgresql://costbook:${COSTBOOK_POSTGRES_PASSWORD:?see docs/deployment.md}@postgres:5432/costbook
     COSTBOOK_SERVICE_NATS_URL: nats://service:${COSTBOOK_SERVICE_PASSWORD:?see docs/deployment.md}@nats:4222
   init: true
   cap_drop: [ALL]
@@ -92,6 +92,26 @@ services:
     ports:
       - ${COSTBOOK_BIND_ADDRESS:-127.0.0.1}:8000:8000
 
+  gateway:
+    <<: *service
+    command: [gateway, --host, 0.0.0.0, --port, "8000"]
+    # The providers' keys and the COSTBOOK_GATEWAY_ settings. See docs/gateway.md.
+    env_file: [{ path: gateway.env, required: false }]
+    environment:
+      COSTBOOK_DATABASE_URL: *database
+      COSTBOOK_NATS_URL: nats://worker:${COSTBOOK_WORKER_PASSWORD:?see docs/deployment.md}@nats:4222
+      COSTBOOK_SPOOL_DIR: /home/costbook/spool
+    volumes:
+      - spool:/home/costbook/spool
+    ports:
+      - ${COSTBOOK_BIND_ADDRESS:-127.0.0.1}:8100:8000
+    # The others must outlast it, to book the calls that it finishes as it stops.
+    depends_on:
+      ledger: { condition: service_healthy }
+      enforcer: { condition: service_healthy }
+    stop_grace_period: 30s
+
 volumes:
   postgres:
   nats:
+  spool:

@@ -26,6 +26,9 @@ def session_folder():
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("COSTBOOK_")]:
             patch.delenv(name)
+        # With these, a gateway that a test starts would be in front of a real provider.
+        for provider in ("OPENAI", "ANTHROPIC", "GEMINI", "GOOGLE"):
+            patch.delenv(f"{provider}_API_KEY", raising=False)
         patch.setenv("COSTBOOK_DATA_DIR", str(folder / "data"))
         patch.setenv("COSTBOOK_SPOOL_DIR", str(folder / "spool"))
         yield folder

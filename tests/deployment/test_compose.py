@@ -71,7 +71,7 @@ def test_ports_are_on_loopback_and_no_password_is_on_a_command_line(services):
         (name, port["host_ip"]) for name in services for port in services[name].get("ports", [])
     }
 
-    assert published == {("nats", HOST), ("api", HOST)}
+    assert published == {("nats", HOST), ("api", HOST), ("gateway", HOST)}
     for service in services.values():
         assert not any(password in str(service["command"]) for password in PASSWORDS.values())
 
@@ -127,6 +127,7 @@ def deployment(services, private_folder):
             '8000"': f'{free_port()}"',
             "0.0.0.0": HOST,
             '"/data"': json.dumps(str(private_folder)),
+            "/home/costbook/spool": str(private_folder / "spool"),
             mounted["target"]: str(nats_config),
         }
         return Contained(name, services[name], private_folder, addresses)
@@ -163,6 +164,7 @@ def deployment(services, private_folder):
 async def test_its_commands_make_a_working_ledger(deployment):
     deployment.start("ledger")
     deployment.start("enforcer")
+    deployment.start("gateway")
 
     async with AsyncClient(deployment.nats_url) as book:
         async with book.run() as run, run.call(service="ocr", max_usd=1) as call:

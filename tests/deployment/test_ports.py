@@ -35,7 +35,7 @@ def test_another_process_is_kept_off_but_the_server_is_not():
 def test_a_stack_keeps_its_ports_unless_another_has_reserved_them(tmp_path):
     def settle(api_port=None):
         with Ports() as ports:
-            return load_access(tmp_path, ("nats", "api"), ports, api_port).ports
+            return load_access(tmp_path, ("nats", "api"), ports, {"api": api_port}).ports
 
     first = settle()
     with Ports() as another:

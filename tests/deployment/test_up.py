@@ -20,9 +20,12 @@ import psycopg
 import pytest
 
 from costbook.cli.local.child import wait_for
+from costbook.cli.local.ports import Ports
 from costbook.sdk import AsyncClient
 from costbook.wire.environment import read_env_file
 from tests.support.eventually import eventually
+from tests.support.gateway import gateway_env
+from tests.support.provider import Provider
 from tests.support.servers import ROOT
 
 BUDGETS = """
@@ -188,11 +191,32 @@ async def test_two_run_side_by_side_and_one_moves_off_a_port_that_was_taken(up, 
         assert await up(private_folder / "one").ready().spend(1) == 2
 
 
+async def test_its_gateway_books_a_call(up, private_folder):
+    with Ports() as ports:
+        port, data = ports.reserve_any(), private_folder / "data"
+    with Provider() as provider:
+        env = os.environ | gateway_env(provider.url)
+        running = up(data, "--gateway-port", port, env=env).ready()
+        url = running.env["COSTBOOK_GATEWAY_URL"]
+        assert url == f"http://127.0.0.1:{port}" and url in running.output()
+        create = ["tokens", "create", "web", "--role", "gateway", "--tenant", "acme"]
+        key = subprocess.check_output([sys.executable, "-m", "costbook.cli", *create], text=True)
+        httpx.post(
+            f"{url}/openai/v1/responses",
+            json={"model": "gpt-4.1", "input": "Hello"},
+            headers={"authorization": f"Bearer {key.strip()}"},
+            trust_env=False,
+        ).raise_for_status()
+        running.end()
+
+    assert await up(data).ready().spend(0) == provider.bill_usd > 0
+
+
 async def test_each_crashed_child_is_restarted(up, private_folder):
     running = up(private_folder / "data").ready()
     assert await running.spend(1) == 1
 
-    for name in ("postgres", "nats", "ledger", "enforcer", "api"):
+    for name in ("postgres", "nats", "ledger", "enforcer", "api", "gateway"):
         crashed = running.pid(name)
         os.kill(crashed, signal.SIGKILL)
         await eventually(lambda: running.pid(name) not in (0, crashed))  # noqa: B023

@@ -33,10 +33,20 @@ def up(
         int | None,
         typer.Option(min=1, max=65535, help="The API's port. By default last time's, or any."),
     ] = None,
+    gateway_port: Annotated[
+        int | None,
+        typer.Option(min=1, max=65535, help="The gateway's port. By default last time's, or any."),
+    ] = None,
 ) -> None:
     content = read_file(budgets) if budgets else None
     try:
-        stack = LocalStack(data or environment.data_dir(), budgets=content, port=port)
+        stack = LocalStack(
+            data or environment.data_dir(),
+            budgets=content,
+            port=port,
+            with_gateway=True,
+            gateway_port=gateway_port,
+        )
     except InvalidInputError as error:
         raise InvalidInputError(f"{budgets}: {error}") from None
 
@@ -44,6 +54,7 @@ def up(
         typer.echo(f"Costbook is ready. Its data and logs are in {stack.folder}.")
         typer.echo(_how_to_connect(stack.folder))
         typer.echo(f"The dashboard, signed in as an admin: {stack.sign_in_link}")
+        typer.echo(f"The gateway, for any language: {stack.env['COSTBOOK_GATEWAY_URL']}")
         typer.echo("Press Ctrl-C to stop.")
         while True:
             time.sleep(1)

@@ -1,7 +1,7 @@
 """A local stack's ports and passwords. They are kept, so that workers outlast a restart."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -24,9 +24,9 @@ class Access(msgspec.Struct):
 
 
 def load_access(
-    folder: Path, names: Iterable[str], ports: Ports, api_port: int | None = None
+    folder: Path, names: Iterable[str], ports: Ports, asked: Mapping[str, int | None] = {}
 ) -> Access:
-    """Last time's passwords and ports. A child whose port has been taken gets a new one."""
+    """Last time's passwords, and its ports unless others are `asked` for or they are taken."""
 
     def reserve(name: str, port: int) -> bool:
         is_ours = access.ports.get(name) == port and is_left_over(folder, name)
@@ -38,10 +38,11 @@ def load_access(
     except msgspec.DecodeError as error:
         raise InvalidInputError(f"{file} is damaged: {error}") from None
     chosen: dict[str, int] = {}
-    if api_port is not None:
-        if not reserve("api", api_port):
-            raise InvalidInputError(f"port {api_port} is in use or not allowed; choose another")
-        chosen["api"] = api_port
+    for name, port in asked.items():
+        if port is not None:
+            if not reserve(name, port):
+                raise InvalidInputError(f"port {port} is in use or not allowed; choose another")
+            chosen[name] = port
     for name in names:
         if name not in chosen:
             last = access.ports.get(name)

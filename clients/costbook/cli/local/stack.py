@@ -62,7 +62,8 @@ class LocalStack:
     """Ready on entry, supervised while open, and stopped on exit.
 
     Data is kept in `folder`; without one, it is thrown away on exit. `budgets` is the content of
-    a budgets file. `port` is the API's. `report` receives notes for the operator.
+    a budgets file. `port` is the API's. `report` receives notes for the operator. The gateway
+    runs only if it is asked for, since it takes the providers' keys from the environment.
     """
 
     def __init__(
@@ -71,11 +72,14 @@ class LocalStack:
         *,
         budgets: bytes | None = None,
         port: int | None = None,
+        with_gateway: bool = False,
+        gateway_port: int | None = None,
         report: Callable[[str], None] = to_stderr,
     ) -> None:
         self._kept_folder = folder
         self._budgets = None if budgets is None else read_budgets(budgets)
-        self._port = port
+        self._asked_ports = {"api": port, "gateway": gateway_port}
+        self._with_gateway = with_gateway
         self._report = report
         self._cleanup = contextlib.ExitStack()
         self.env: dict[str, str] = {}  # what the env file holds
@@ -111,7 +115,8 @@ class LocalStack:
         home = self.folder / "servers"
         home.mkdir(mode=0o700, exist_ok=True)
         ports = self._cleanup.enter_context(Ports())
-        access = load_access(home, ("postgres", "nats", *SERVICES), ports, self._port)
+        names = ("postgres", "nats", *SERVICES, "gateway")
+        access = load_access(home, names, ports, self._asked_ports)
         postgres = Postgres(home, access.ports["postgres"], access.postgres_password)
         nats = Nats(home, access.ports["nats"], access.worker_password, access.service_password)
         self._run(postgres, nats)
@@ -129,11 +134,15 @@ class LocalStack:
             token = thread.submit(asyncio.run, preparing).result()
 
         env = {**self.process_env(), "COSTBOOK_DATABASE_URL": postgres.fastest_url(DATABASE)}
-        self._run(*(Service(name, home, access.ports[name], env) for name in SERVICES))
+        # The gateway is last, so that it stops first, while its open calls can still be booked.
+        services = (*SERVICES, "gateway") if self._with_gateway else SERVICES
+        self._run(*(Service(name, home, access.ports[name], env) for name in services))
         self._cleanup.enter_context(Supervisor(self.children.values(), self._report))
 
         self.env["COSTBOOK_API_URL"] = f"http://{HOST}:{access.ports['api']}"
         self.env["COSTBOOK_TOKEN"] = token
+        if self._with_gateway:
+            self.env["COSTBOOK_GATEWAY_URL"] = f"http://{HOST}:{access.ports['gateway']}"
         self._cleanup.callback(self.env_file.unlink, missing_ok=True)
         lines = (f"{name}={value}\n" for name, value in self.env.items())
         with writing(self.env_file) as output:
