@@ -9,6 +9,7 @@ from costbook.core.budgets.forms import fields_of
 from costbook.core.budgets.model import PER_EXECUTION, Budget, KeyRule, Policy
 from costbook.core.budgets.plan import FILE, Difference
 from costbook.core.money import dollars
+from costbook.core.pricing.versions import Version, written_start
 from costbook.core.text import counted
 
 if TYPE_CHECKING:
@@ -28,8 +29,8 @@ def flatten(value: Any, prefix: str = "") -> dict[str, str]:
     fields = value if isinstance(value, dict) else fields_of(value)
     if isinstance(value, Budget) and value.scope not in PER_EXECUTION:
         fields.setdefault("period", "none")  # easily left out by mistake
-    if versions := fields.get("versions"):
-        fields = versions[0] if len(versions) == 1 else {"versions": versions}
+    if "versions" in fields:
+        return _flatten_versions(fields["versions"])
     found: dict[str, str] = {}
     for name, item in fields.items():
         if isinstance(item, list | tuple) and item and isinstance(item[0], dict):
@@ -38,6 +39,17 @@ def flatten(value: Any, prefix: str = "") -> dict[str, str]:
             found |= flatten(item, f"{prefix}{name}.")
         else:
             found[prefix + name] = _text(item)
+    return found
+
+
+def _flatten_versions(versions: list[Version]) -> dict[str, str]:
+    """Named by date, not by position, so that adding a version shows no change to the others."""
+    found = {}
+    for version in versions:
+        start = written_start(version)
+        fields = {name: value for name, value in version.items() if name != "effective_from"}
+        for name, text in flatten(fields).items():
+            found[f"{name} (from {start})" if start else name] = text
     return found
 
 

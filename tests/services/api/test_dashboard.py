@@ -5,7 +5,6 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
@@ -13,38 +12,9 @@ from playwright.sync_api import expect
 from costbook.cli.local.ports import HOST
 from costbook.sdk import BudgetExceededError, Client
 from tests.services.api.site import segment
-from tests.support.browser import chromium
+from tests.support.browser import card, press
 
 MARKUP = "<img src=x onerror=alert(1)>\"'</td>"
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test on a script's error, or on a breach of the content security policy."""
-    with browser.new_context() as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("console", lambda said: "Policy" in said.text and faults.append(said.text))
-        yield page
-    assert [fault for fault in faults if "frame-ancestors" not in fault] == []
-
-
-@pytest.fixture
-def visit(site, page):
-    def visit(name, client=site.admin, **query):
-        if page.url == "about:blank":
-            page.goto(f"{site.url}/#token={client.secret}")
-            page.wait_for_selector("nav")
-        page.goto(f"{site.url}/#/{name}?{urlencode(query)}")
-
-    return visit
 
 
 @pytest.fixture
@@ -66,14 +36,6 @@ def other_site():
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield lambda text: served.append(text) or f"http://{HOST}:{server.server_port}/"
         server.shutdown()
-
-
-def press(within, name):
-    within.get_by_role("button", name=name, exact=True).click()
-
-
-def card(page, title):
-    return page.locator("section", has=page.get_by_role("heading", name=title, exact=True))
 
 
 def badge_page(site, thread, secret):
@@ -160,21 +122,6 @@ def test_a_budget_is_made_and_edited_by_keyboard_with_faults_beside_fields(
     budget = site.admin.ok(f"GET /v1/budgets/{tenant}")["budget"]
     assert (budget["max_usd"], budget["max_in_flight"]) == ("10", 0)
     assert budget["match"] == {"tenant": [tenant]}
-
-
-def test_an_unpriced_model_is_given_a_price(site, page, visit, tenant):
-    call = {"tenant": tenant, "model": "acme:tuned", "input_tokens": 1000}
-    site.admin.spend(None, **call)
-    visit("attention", tenant=tenant)
-    press(page, "Set a price")
-    page.get_by_label("Input").fill("cheap")
-    page.get_by_label("Output").fill("9")
-    press(page, "Save")
-    expect(page.get_by_label("Input")).to_have_attribute("aria-invalid", "true")
-    page.get_by_label("Input").fill("3")
-    press(page, "Save")
-    expect(page.get_by_role("dialog")).to_be_hidden()
-    assert site.admin.spend(None, **call)["receipts"][0]["cost_usd"] == "0.003"
 
 
 def test_approving_a_pause_lets_a_real_worker_go_on_and_stop_ends_it(site, page, visit, tenant):

@@ -27,6 +27,7 @@ from costbook.core.pricing.file import read_prices
 from costbook.core.pricing.forms import PriceForm
 from costbook.core.pricing.preview import every_rate
 from costbook.core.pricing.price import Price
+from costbook.core.pricing.versions import written_start
 from costbook.store.pricing import prices
 from costbook.store.pricing.catalogue import replace_catalogue
 from costbook.store.pricing.changes import EntryKind, PriceEditor, PricesApplied
@@ -153,7 +154,7 @@ def discounts(as_json: AsJson = False) -> None:
     table = Table(lines, "No discount is set.")
     table.column("On", lambda line: line[0])
     table.column("Off", lambda line: f"{line[1]['percent_off']}%")
-    table.column("From", lambda line: line[1].get("effective_from", "always"))
+    table.column("From", lambda line: written_start(line[1]) or "always")
     table.print()
 
 

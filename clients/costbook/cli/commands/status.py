@@ -155,6 +155,8 @@ def _inexact_lines(status: Status, cost_source: str) -> Iterator[str]:
         if each.cost_source == cost_source:
             name = full_name(each.provider, each.model) if each.model else each.service
             line = f"  {name or '(unnamed)'}: {counted(each.calls, 'call')}"
-            if each.model and not each.has_price:
+            if each.reprice_command:
+                line += f"; it has a price now: {each.reprice_command}"
+            elif each.model and not each.has_price:
                 line += f"; {set_price_command(each.provider, each.model)}"
             yield line

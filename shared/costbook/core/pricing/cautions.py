@@ -61,7 +61,8 @@ def _about_discount(edit: Edit, before: NetPrices, after: NetPrices, at: datetim
         yield f"{plain(percent)}% off is under one percent; for {meant}%, write {meant}"
     model = discounted_model(edit.name, before, after, at)
     if percent and after.book.find(None, model, at) is None:
-        yield "no price is known under this name, so check its spelling"
+        hint = "" if ":" in edit.name else f"; for a provider, write {edit.name}:*"
+        yield f"no price is known under this name, so check its spelling{hint}"
 
 
 def _about_price(

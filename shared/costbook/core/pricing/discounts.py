@@ -154,6 +154,6 @@ def _models(names: list[Name]) -> set[str]:
 
 def _spellings(names: list[Name], seller: str | None) -> Iterator[Name]:
     """The names that a model's discount may be under, the most specific first."""
-    for provider, model in names:
+    for _, model in names:
         for spelling in (model, undated(model)) if model != "*" else ():
-            yield from ((seller, spelling), (provider, spelling), (None, spelling))
+            yield from ((seller, spelling), (None, spelling))

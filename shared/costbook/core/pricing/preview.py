@@ -117,14 +117,17 @@ def preview(edit: Edit, before: NetPrices, after: NetPrices, now: datetime) -> P
 
 
 def discounted_model(name: str, before: NetPrices, after: NetPrices, at: datetime) -> str:
-    """For a whole provider, a model to stand for it; the name itself if it has none."""
-    for match in after.book.entries(at) if name.endswith("*") else ():
-        model = match.alias or match.name
-        if not (model.startswith(name[:-1]) and match.price.rates.get("output_per_1m")):
-            continue
-        if name in (each.discount(None, model, None, at).name for each in (before, after)):
-            return model
-    return name
+    """For a whole provider, its model with the most rates; the name itself if it has none."""
+    if not name.endswith("*"):
+        return name
+    prices = {match.alias or match.name: match.price for match in after.book.entries(at)}
+    covered = (
+        model
+        for model in prices
+        if model.startswith(name[:-1])
+        and name in (each.discount(None, model, None, at).name for each in (before, after))
+    )
+    return max(covered, key=lambda model: len(every_rate(prices[model])), default=name)
 
 
 def _rate_changes(before: Match | None, after: Match | None) -> Iterator[RateChange]:

@@ -51,9 +51,14 @@ def without_version(entry: Versioned, start: datetime) -> dict[str, Any] | None:
     """None if it was the only one."""
     others = [each for each in versions_of(entry) if start_of(each) != start]
     if len(others) == len(versions_of(entry)):
-        starts = ", ".join(each.get("effective_from", "the start") for each in others)
-        raise NotFoundError(f"no version is from {start.isoformat()}; they are from {starts}")
+        starts = ", ".join(written_start(each) or "the start" for each in others)
+        raise NotFoundError(f"no version is from {spoken(start)}; they are from {starts}")
     return {**entry, "versions": others} if others else None
+
+
+def written_start(version: Version) -> str:
+    """Exactly, as --effective-from takes it. Empty if the version has always applied."""
+    return str(version.get("effective_from", "")).removesuffix("T00:00:00+00:00")
 
 
 def spoken(start: datetime) -> str:

@@ -1,5 +1,6 @@
 """How the budgets stand now, and what needs a person."""
 
+import shlex
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -14,6 +15,7 @@ from costbook.core.budgets.edits import budget_named
 from costbook.core.budgets.matching import read_key
 from costbook.core.budgets.model import PER_EXECUTION, RUN_LIMIT, Action, Budget
 from costbook.core.budgets.routing import UNATTRIBUTED, CounterKey, budget_counter_key
+from costbook.core.model_names import full_name
 from costbook.core.money import ZERO
 from costbook.core.periods import PeriodKind, period_at
 from costbook.core.pricing.editions import CatalogueAge, catalogue_age
@@ -51,7 +53,10 @@ class Inexact(msgspec.Struct):
     service: str | None
     calls: int
     cost_usd: Decimal | None
-    has_price: bool = False  # whether the model has one now
+    since: datetime  # when the first was counted
+    price_entry: str | None  # one that they were estimated from
+    has_price: bool = False  # whether the model has one now, and not by a loose match
+    reprice_command: str | None = None  # if they are older than that price
 
 
 class Attention(msgspec.Struct):
@@ -84,6 +89,8 @@ _called = standing.c["provider", "model", "service"]
 _INEXACT = (
     select(standing.c.cost_source, *_called, func.count().label("calls"))
     .add_columns(func.sum(standing.c.cost_usd).label("cost_usd"))
+    .add_columns(func.min(standing.c.counted_at).label("since"))
+    .add_columns(func.min(standing.c.price_entry).label("price_entry"))
     .where(standing.c.cost_source.in_(["unpriced", "estimate"]))
     .where(standing.c.recorded_at > func.now() - timedelta(days=INEXACT_DAYS))
     .where(of_tenant(standing.c.tenant))
@@ -119,8 +126,7 @@ async def status(
     )
     inexact = await queries.records(db, Inexact, _INEXACT, tenant=tenant)
     for each in inexact[:limit]:
-        if each.model:
-            each.has_price = cache.config.prices.find(each.provider, each.model, now) is not None
+        _note_price(each, cache.config, now)
     return Status(
         now,
         budgets,
@@ -130,6 +136,18 @@ async def status(
         await stops.list_stops(db, tenant=tenant, limit=limit),
         catalogue_age(cache.config.catalogue, now.date()) if tenant is None else None,
     )
+
+
+def _note_price(calls: Inexact, config: Config, now: datetime) -> None:
+    match = config.prices.find(calls.provider, calls.model, now) if calls.model else None
+    if not (calls.model and match and match.exact):
+        return
+    calls.has_price = True
+    is_own = match.source == "operator" or match.alias is not None
+    if calls.cost_source == "unpriced" or (is_own and calls.price_entry not in (None, match.entry)):
+        since = f"--since={calls.since.astimezone(UTC):%Y-%m-%dT%H:%MZ}"
+        model = f"--model={full_name(calls.provider, calls.model)}"
+        calls.reprice_command = shlex.join(["costbook", "reprice", since, model, "--reason=priced"])
 
 
 async def budget_statuses(

@@ -17,6 +17,12 @@ export function fromNow(instant) {
 export const moment = (instant) =>
   new Date(instant).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 
+/** As prices are dated: a day in UTC, with the time unless it is midnight. */
+export function utc(instant) {
+  const [day, time] = new Date(instant).toISOString().slice(0, 16).split("T");
+  return time === "00:00" ? day : `${day} ${time} UTC`;
+}
+
 /** To within a change of clocks, which is close enough for a forecast. */
 export function periodMs(period, end) {
   if (period in PERIOD_MS) return PERIOD_MS[period];

@@ -7,9 +7,10 @@ import { approvalBanner } from "../parts/approvals.js";
 import { ask } from "../parts/form.js";
 import { ago, button, card, cost, empty, heading, pill, tenantFilter } from "../parts/layout.js";
 import { live } from "../parts/live.js";
+import { editPrice } from "../parts/price-forms.js";
 import { stopBanner } from "../parts/stops.js";
 import { table } from "../parts/table.js";
-import { editPrice } from "./prices.js";
+import { catalogueAge } from "./prices.js";
 
 const SHOWN = 50;
 
@@ -38,7 +39,7 @@ export function attention(visit) {
   ];
 }
 
-function sections({ approvals, stops, inexact, holds, events, attention: totals }) {
+function sections({ approvals, stops, inexact, holds, events, catalogue, attention: totals }) {
   const section = (title, note, columns, items, total = items.length) =>
     items.length > 0 &&
     card(
@@ -49,9 +50,10 @@ function sections({ approvals, stops, inexact, holds, events, attention: totals 
   const found = [
     ...approvals.map((each) => approvalBanner(each.approval)),
     ...stops.map(stopBanner),
+    catalogue?.old && catalogueAge(catalogue),
     section(
       "Calls without an exact cost",
-      "In the last 30 days. After setting a price, run costbook reprice.",
+      "In the last 30 days. A new price applies to them once they are repriced.",
       inexactColumns(),
       inexact,
     ),
@@ -79,19 +81,23 @@ function sections({ approvals, stops, inexact, holds, events, attention: totals 
 const nameOf = ({ provider, model, service }) =>
   model ? [provider, model].filter(Boolean).join(":") : service;
 
+function inexactStatus({ reprice_command, cost_source, cost_usd }) {
+  if (reprice_command) return pill("to reprice", "amber");
+  return pill(cost_source, cost_usd === null ? "red" : "amber");
+}
+
+function nextStep(calls) {
+  if (calls.reprice_command) return h("code", calls.reprice_command);
+  const name = nameOf(calls);
+  return calls.model && !calls.has_price && button("Set a price", name, () => editPrice({ name }));
+}
+
 const inexactColumns = () => [
   ["Called", nameOf],
-  ["Status", (each) => pill(each.cost_source, each.cost_usd === null ? "red" : "amber")],
+  ["Status", inexactStatus],
   ["Calls", (each) => count(each.calls), "number"],
   ["Counted as", (each) => each.cost_usd && cost(each.cost_usd), "number"],
-  session.operator && [
-    "",
-    (each) =>
-      each.model &&
-      !each.has_price &&
-      button("Set a price", nameOf(each), () => editPrice({ name: nameOf(each) })),
-    "number",
-  ],
+  session.operator && ["Next", nextStep, "prose"],
 ];
 
 function clear({ id, tenant = "default" }) {

@@ -1,99 +1,80 @@
-import { path, send, session } from "../api.js";
+import { get, session } from "../api.js";
 import { h } from "../dom.js";
-import { dollars } from "../money.js";
-import { ask } from "../parts/form.js";
-import { button, card, empty, filter, heading, pill } from "../parts/layout.js";
+import { counted } from "../money.js";
+import { banner, button, card, empty, filter, heading, pill } from "../parts/layout.js";
+import { live } from "../parts/live.js";
+import { MAIN_RATES, editDiscount, editPrice, hasBegun, remove } from "../parts/price-forms.js";
+import { rate } from "../parts/price-review.js";
 import { pagedTable } from "../parts/table.js";
-
-const RATES = {
-  input_per_1m: "Input",
-  output_per_1m: "Output",
-  cache_read_per_1m: "Cache read",
-  cache_write_per_1m: "Cache write",
-};
-
-/** The rates that the form does not show are kept. */
-export function editPrice({ name, alias, rates = {}, versions = [] } = {}) {
-  const rate = ([field, label]) => ({
-    name: field,
-    label,
-    value: rates[field],
-    inputmode: "decimal",
-  });
-  // Without a date, a price would take the place of every dated version.
-  const dated = versions.some((version) => version.effective_from);
-  ask({
-    title: name ? `Price of ${alias ?? name}` : "New price",
-    text: "In dollars for a million tokens. Calls already recorded keep their cost.",
-    fields: [
-      !name && {
-        name: "model",
-        label: "Model",
-        placeholder: "openai:gpt-4.1",
-        required: true,
-        wide: true,
-      },
-      ...Object.entries(RATES).map(rate),
-      {
-        name: "effective_from",
-        label: "From",
-        type: "date",
-        hint: "Leave it blank to apply it now.",
-      },
-    ],
-    action: "Save",
-    done: "The price is saved.",
-    submit({ model, effective_from, ...values }) {
-      effective_from ??= dated ? new Date().toISOString() : null;
-      return send("PUT", path`prices/${alias ?? name ?? model}`, {
-        ...rates,
-        ...values,
-        effective_from,
-      });
-    },
-  });
-}
-
-function removePrice({ name, alias }) {
-  ask({
-    title: `Remove your price of ${alias ?? name}?`,
-    text: "The catalogue's then applies, if it has one.",
-    action: "Remove",
-    done: "The price is removed.",
-    submit: () => send("DELETE", path`prices/${alias ?? name}`),
-  });
-}
+import { utc } from "../time.js";
 
 export function prices(visit) {
-  const rate = ([field, title]) => [
-    title,
-    ({ rates }) => field in rates && dollars(rates[field], 6),
-    "number",
+  const create = session.operator && [
+    button("New discount", "", () => editDiscount()),
+    button("New price", "", () => editPrice(), "primary"),
   ];
-  const actions = (price) =>
-    h(
-      "div.row",
-      price.versions.length > 0 && button("Remove", price.name, () => removePrice(price), "danger"),
-      button("Edit", price.name, () => editPrice(price)),
-    );
-  const columns = [
-    ["Model", ({ name, alias }) => (alias ? `${alias} → ${name}` : name)],
-    ...Object.entries(RATES).map(rate),
-    ["Source", (price) => (price.versions.length ? pill("yours", "green") : pill(price.source))],
-    session.operator && ["", actions],
-  ];
-  const none = empty(
+  const noDiscount = h("p.muted", "None. A discount takes a percentage off a provider or a model.");
+  const noPrice = empty(
     "No model matches",
     "A model without a price is counted as unpriced, never as free.",
   );
-  const create = session.operator && button("New price", "", () => editPrice(), "primary");
+  const query = { search: visit.query.search };
   return [
-    heading(
-      "Prices",
-      "Dollars for a million tokens",
-      filter(visit, "search", "Search models"),
-      create,
+    heading("Prices", "What calls cost", filter(visit, "search", "Search models"), create),
+    live(visit.signal, () => get("catalogue"), catalogueAge),
+    card(
+      { title: "Discounts" },
+      pagedTable(visit.signal, "discounts", {}, discountColumns(), noDiscount),
     ),
-    card({}, pagedTable(visit.signal, "prices", { search: visit.query.search }, columns, none)),
+    card(
+      { title: "Rates", note: "Dollars for a million tokens, before any discount" },
+      pagedTable(visit.signal, "prices", query, priceColumns(), noPrice),
+    ),
   ];
 }
+
+export function catalogueAge({ source, as_of, days, old }) {
+  const age = as_of ? `from ${as_of}, ${counted(days, "day")} old` : "of unknown age";
+  const text = `The ${source} price catalogue is ${age}.`;
+  const advice = [" Its prices may be out of date: ", h("code", "costbook prices refresh")];
+  return old ? banner("amber", [text, advice]) : h("p.muted.small", text);
+}
+
+const actions = (noun, name, entry, edit) =>
+  h(
+    "div.row",
+    entry.versions.length > 0 &&
+      button("Remove", `${noun} ${name}`, () => remove(noun, name, entry.versions), "danger"),
+    button("Edit", `${noun} ${name}`, () => edit(entry)),
+  );
+
+const dated = ({ percent_off, effective_from }) =>
+  effective_from ? `${percent_off}% from ${utc(effective_from)}` : `${percent_off}%`;
+
+const discountColumns = () => [
+  ["On", (each) => each.name],
+  ["Off now", (each) => (each.percent_off ? `${each.percent_off}%` : "not begun"), "number"],
+  ["Versions", (each) => each.versions.map(dated).join(", then "), "prose"],
+  session.operator && ["", (each) => actions("discount", each.name, each, editDiscount)],
+];
+
+function notes({ source, versions, percent_off }) {
+  const next = versions.find((version) => !hasBegun(version));
+  const pills = [
+    versions.length ? pill("yours", "green") : pill(source),
+    percent_off !== "0" && pill(`${percent_off}% off`, "green"),
+    next && pill(`changes ${utc(next.effective_from)}`, "amber"),
+  ];
+  return pills.filter(Boolean).map((each) => [each, " "]);
+}
+
+const priceColumns = () => [
+  ["Model", ({ name, alias }) => (alias ? `${alias} → ${name}` : name), "wrap"],
+  ...Object.entries(MAIN_RATES).map(([field, title]) => [
+    title,
+    ({ rates }) => rate(rates[field]),
+    "number",
+  ]),
+  ["Source", notes, "wrap"],
+  session.operator && ["", (each) => actions("price", each.alias ?? each.name, each, editPrice)],
+];
