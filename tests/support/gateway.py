@@ -7,7 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from costbook.core.token_form import TokenForm
 from costbook.store import database, tokens
 
-PROVIDER_KEYS = {"openai": "sk-openai-k3y1", "anthropic": "sk-ant-k3y2", "gemini": "AIza-k3y3"}
+PROVIDER_KEYS = {
+    "openai": "sk-openai-s3cret-k3y1",
+    "anthropic": "sk-ant-s3cret-k3y2",
+    "gemini": "AIza-s3cret-k3y3",
+}
 _names = (f"key-{number}" for number in itertools.count(1))
 
 

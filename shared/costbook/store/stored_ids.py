@@ -24,14 +24,14 @@ async def add(db: Database, ids: Sequence[StoredId]) -> None:
     )
 
 
-async def find(db: Database, ids: Sequence[StoredId]) -> set[StoredId]:
-    """Those of these that are so."""
+async def owners(db: Database, ids: Sequence[StoredId]) -> dict[tuple[str, str], str]:
+    """The tenant of each that is known, by upstream and id, whichever tenant asks."""
     cursor = await db.execute(
         "select upstream, id, tenant from costbook.stored_ids "
-        f"where (upstream, id, tenant) in (select * from {_GIVEN})",
+        f"where (upstream, id) in (select upstream, id from {_GIVEN} as _ (upstream, id))",
         _columns(ids),
     )
-    return {StoredId(*row) for row in await cursor.fetchall()}
+    return {(upstream, id): tenant for upstream, id, tenant in await cursor.fetchall()}
 
 
 async def tidy(db: Database) -> None:

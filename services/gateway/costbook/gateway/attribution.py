@@ -8,7 +8,7 @@ from costbook.core import values
 from costbook.core.admission.requests import Check
 from costbook.core.errors import InvalidInputError
 from costbook.core.faults import field
-from costbook.core.text import quoted
+from costbook.core.text import is_storable, quoted
 from costbook.core.token_form import KEY_ATTRIBUTES, read_tags
 from costbook.gateway.proxy.refusals import forbidden
 from costbook.sdk.client import AsyncClient
@@ -52,8 +52,13 @@ def _from_headers(headers: Mapping[str, str]) -> dict[str, Any]:
             if name in given:
                 raise InvalidInputError(f"{header} is given twice")
             with field(header):
-                given[name] = _READERS[name](text)
+                given[name] = _READERS[name](_decoded(text))
     return given
+
+
+def _decoded(text: str) -> str:
+    """UTF-8, or else Latin-1, in which Node and Python's http.client write headers."""
+    return text if is_storable(text) else text.encode(errors="surrogateescape").decode("latin-1")
 
 
 class ExecutionCaps:

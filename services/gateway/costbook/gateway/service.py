@@ -11,6 +11,7 @@ from costbook.core import values
 from costbook.core.errors import UnavailableError
 from costbook.gateway.fence.references import OpenFields
 from costbook.gateway.operations import Operations
+from costbook.gateway.proxy.bodies import Bodies
 from costbook.gateway.proxy.handler import Proxy
 from costbook.gateway.proxy.server import serving
 from costbook.gateway.settings import read_settings
@@ -44,12 +45,15 @@ async def _serve(host: str, port: int) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with AsyncClient() as book:
         tenants = Tenants(book, OpenFields(map(str.strip, values.words(settings.allow))))
-        proxy = Proxy(upstreams, tenants.identify, settings.max_body_bytes)
+        proxy = Proxy(
+            upstreams, tenants.identify, Bodies(settings.max_body_bytes, settings.max_tenant_bytes)
+        )
         handler, listener = Operations(proxy, tenants).handle, listen(host, port)
         async with serving(proxy, listener, grace_seconds=settings.stop_seconds, handler=handler):
             tidying = asyncio.create_task(_tidy())
             tune_collector()
-            log.info("started, with upstreams: %s", ", ".join(proxy.upstreams) or "none")
+            named = ", ".join(f"{each.name} ({each.url})" for each in upstreams)
+            log.info("started, with upstreams: %s", named or "none")
             await stop.wait()
             await cancel_all([tidying])
 

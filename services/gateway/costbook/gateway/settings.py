@@ -2,6 +2,8 @@
 
 import os
 import re
+from dataclasses import replace
+from typing import NamedTuple
 
 from pydantic import (
     BaseModel,
@@ -16,24 +18,36 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from costbook.core.errors import InvalidInputError
 from costbook.core.exchange.providers import provider_at
-from costbook.gateway.proxy.handler import MAX_BODY_BYTES
+from costbook.gateway.proxy.bodies import MAX_BODY_BYTES, MAX_TENANT_BYTES
 from costbook.gateway.proxy.upstream import Api, Upstream
 from costbook.store.tokens import PREFIX
 
 _VARIABLES = "COSTBOOK_GATEWAY_"
-# Each needs only its provider's usual variable, the first of these that is set.
+
+
+class _Usual(NamedTuple):
+    """An upstream that needs only the variables which its provider's own clients read."""
+
+    upstream: Upstream
+    url_variable: str
+    key_variables: tuple[str, ...]
+
+
 _USUAL = {
-    "openai": (
+    "openai": _Usual(
         Upstream("openai", "https://api.openai.com", "openai", "openai"),
-        ["OPENAI_API_KEY"],
+        "OPENAI_BASE_URL",
+        ("OPENAI_API_KEY",),
     ),
-    "anthropic": (
+    "anthropic": _Usual(
         Upstream("anthropic", "https://api.anthropic.com", "anthropic", "anthropic"),
-        ["ANTHROPIC_API_KEY"],
+        "ANTHROPIC_BASE_URL",
+        ("ANTHROPIC_API_KEY",),
     ),
-    "gemini": (
+    "gemini": _Usual(
         Upstream("gemini", "https://generativelanguage.googleapis.com", "gemini", "google"),
-        ["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+        "GOOGLE_GEMINI_BASE_URL",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
     ),
 }
 
@@ -54,11 +68,12 @@ class Settings(BaseSettings):
 
     upstreams: dict[str, UpstreamSettings] = {}
     max_body_bytes: PositiveInt = MAX_BODY_BYTES
+    max_tenant_bytes: PositiveInt = MAX_TENANT_BYTES
     stop_seconds: NonNegativeFloat = 20
     allow: str = ""  # further fields and kinds of tool that a body may have, with commas
 
     def named_upstreams(self) -> list[Upstream]:
-        usual = {name: UpstreamSettings() for name in _USUAL if _usual_key(name)}
+        usual = {name: UpstreamSettings() for name in _USUAL if _default_upstream(name).key}
         return [_upstream(name, given) for name, given in (usual | self.upstreams).items()]
 
 
@@ -74,22 +89,29 @@ def read_settings() -> Settings:
         raise InvalidInputError(f"{_VARIABLES}UPSTREAMS: must be a JSON object") from None
 
 
-def _usual_key(name: str) -> str:
-    """A shell that calls the gateway has a Costbook token in these, which no provider may get."""
-    keys = (os.environ.get(variable, "") for variable in _USUAL[name][1]) if name in _USUAL else ()
-    return next((key for key in keys if key and not key.startswith(PREFIX)), "")
+def _default_upstream(name: str) -> Upstream:
+    """What the usual variables say. Their key may be another seller's, so its address comes too."""
+    if (usual := _USUAL.get(name)) is None:
+        return Upstream(name, "", "openai", name)
+    for variable in usual.key_variables:
+        # A shell that calls the gateway has a Costbook token there, which no provider may get.
+        if (key := os.environ.get(variable)) and not key.startswith(PREFIX):
+            url = os.environ.get(usual.url_variable) or usual.upstream.url
+            return replace(usual.upstream, url=url, key=key)
+    return usual.upstream
 
 
 def _upstream(name: str, given: UpstreamSettings) -> Upstream:
-    variable = f"{_VARIABLES}UPSTREAMS__{name.upper()}"
-    usual = _USUAL[name][0] if name in _USUAL else Upstream(name, "", "openai", name)
-    url = str(given.url or usual.url).rstrip("/")
-    key = (given.key.get_secret_value() if given.key else _usual_key(name)).strip()
+    variable, default = f"{_VARIABLES}UPSTREAMS__{name.upper()}", _default_upstream(name)
+    if given.key and name in _USUAL:
+        default = _USUAL[name].upstream
+    url = str(given.url or default.url).rstrip("/")
+    key = (given.key.get_secret_value() if given.key else default.key).strip()
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
         raise InvalidInputError(f"{variable}: a name has only letters, digits, - and _")
-    if not re.fullmatch(r"[^?#@]+", url):
+    if not re.fullmatch(r"https?://[^?#@]+", url):
         raise InvalidInputError(f"{variable}__URL: give an address with no login and no query")
     if not (key.isascii() and key.isprintable()):
         raise InvalidInputError(f"the key of the upstream {name} has a character that no key has")
-    provider = given.provider or provider_at(url.split("/")[2])[0] or usual.provider
-    return Upstream(name, url, given.api or usual.api, provider, key)
+    provider = given.provider or provider_at(url.split("/")[2])[0] or default.provider
+    return Upstream(name, url, given.api or default.api, provider, key)

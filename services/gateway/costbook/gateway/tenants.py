@@ -1,6 +1,7 @@
 """A caller that is known by its gateway key, and is kept to what the key allows."""
 
 import asyncio
+import logging
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
@@ -28,6 +29,10 @@ from costbook.service.runtime import log_failure
 from costbook.service.token_cache import TokenCache
 from costbook.store.tokens import Token
 
+log = logging.getLogger("costbook")
+
+_LEAST_SECRET_LENGTH = 12  # A shorter key is a local server's placeholder, which any text may have.
+
 
 class Tenants:
     """What all of their requests share."""
@@ -52,7 +57,7 @@ class TenantCaller(Caller):
         self._shared, self._key, self._upstream = shared, key, target.upstream
         self._route = open_route(target)
         self._fields, self._max_usd = attributes_of(key, request.headers)
-        self._tenant: str = self._fields["tenant"]
+        self.tenant = self._fields["tenant"]
         self._content_type = request.headers.get("content-type", "")
         self._has_body = target.method == "POST" and not self._route.stored_id
         self._noted: set[str] | None = None  # the answer's ids so far, if the provider stores it
@@ -64,46 +69,58 @@ class TenantCaller(Caller):
         self.host.on_request = _require_known_cost
 
     async def admit(self, body: bytes) -> None:
+        ownership, upstream = self._shared.ownership, self._upstream.name
         if not self._has_body:
             if body.strip() not in (b"", b"{}"):
                 raise InvalidInputError("this route takes no body")
-            ids = set(filter(None, [self._route.stored_id]))
-        elif len(body) > LARGE_BODY_BYTES:
-            ids = await asyncio.to_thread(self._check_body, body)
+            if self._route.stored_id:
+                await ownership.require(upstream, self.tenant, {self._route.stored_id})
+            return
+        if len(body) > LARGE_BODY_BYTES:
+            named = await asyncio.to_thread(self._check_body, body)
         else:
-            ids = self._check_body(body)
-        if ids:
-            await self._shared.ownership.require(self._upstream.name, self._tenant, ids)
-        if self._has_body and self._max_usd is not None:
+            named = self._check_body(body)
+        await ownership.require(upstream, self.tenant, named.stored_ids, named.item_ids)
+        if self._max_usd is not None:
             await self._shared.caps.set(self._fields, self._max_usd)
 
     async def will_receive(self, data: bytes) -> None:
+        if self._has_upstream_key(data):  # as an error event may
+            raise self._upstream_key_refused()
         if self._noted is not None and (ids := set(ids_in(data)) - self._noted):
             self._noted |= ids
-            await self._shared.ownership.add(self._upstream.name, self._tenant, ids)
+            await self._shared.ownership.add(self._upstream.name, self.tenant, ids)
 
     def shown_headers(self, headers: Mapping[str, str]) -> CIMultiDict[str]:
         return headers_to_show(headers)
 
     def check_failure(self, status: int, body: bytes) -> None:
         """A provider that refuses a key repeats it, or its last characters."""
-        key = self._upstream.key.encode()
-        if status == 401 or (key and (key[-4:] if status == 403 else key) in body):
-            message = f"the upstream {self._upstream.name} refused the gateway's own key"
-            raise RefusedError(403, "upstream.key", f"{message}; tell the gateway's operator")
+        ending = self._upstream.key[-4:].encode()
+        is_about_key = status == 401 or (status == 403 and ending and ending in body)
+        if is_about_key or self._has_upstream_key(body):
+            raise self._upstream_key_refused()
 
     def explain(self, error: CostbookError) -> str:
         if isinstance(error, UnavailableError):  # Its message may name servers.
             log_failure(error)
             return "the ledger cannot be reached just now; try again"
         decision = getattr(error, "decision", None)
-        if decision is not None and decision.binding and decision.binding.tenant != self._tenant:
+        if decision is not None and decision.binding and decision.binding.tenant != self.tenant:
             # Its amounts would show what other tenants spend.
             return f"the shared budget {decision.binding.budget} has no room for this call"
         return str(error)
 
-    def _check_body(self, body: bytes) -> set[str]:
-        """Gives the stored things that it names."""
+    def _has_upstream_key(self, data: bytes) -> bool:
+        key = self._upstream.key
+        return len(key) >= _LEAST_SECRET_LENGTH and key.encode() in data
+
+    def _upstream_key_refused(self) -> RefusedError:
+        message = f"the upstream {self._upstream.name} refused the gateway's own key"
+        log.warning(message)
+        return RefusedError(403, "upstream.key", f"{message}; tell the gateway's operator")
+
+    def _check_body(self, body: bytes) -> References:
         path = self._route.path
         fields, self.headers["content-type"] = decoding.decode(
             body, self._content_type, may_be_form=path.startswith(("/audio/", "/images/"))
@@ -114,7 +131,7 @@ class TenantCaller(Caller):
         elif path != "/moderations":
             raise InvalidInputError("the request must name its model")
         self._noted = set() if is_stored(path, fields) else None
-        return named.stored_ids
+        return named
 
 
 def _require_allowed(models: set[str], patterns: list[str] | None) -> None:

@@ -8,7 +8,7 @@ from costbook.gateway.proxy.upstream import Upstream
 
 _SENT = frozenset(
     {"accept", "user-agent", "anthropic-version", "anthropic-beta", "openai-beta"}
-    | {"api-revision"}
+    | {"api-revision", "originator", "x-openai-internal-codex-responses-lite"}
 )
 _SHOWN = frozenset(
     {"content-type", "cache-control", "request-id", "x-request-id", "openai-processing-ms"}
@@ -34,4 +34,7 @@ def headers_to_show(headers: Mapping[str, str]) -> CIMultiDict[str]:
 
 
 def _only(names: frozenset[str], headers: Mapping[str, str]) -> CIMultiDict[str]:
-    return CIMultiDict([each for each in headers.items() if each[0].lower() in names])
+    """A value with other than ASCII is left out, as it may not be possible to write again."""
+    return CIMultiDict(
+        [(name, text) for name, text in headers.items() if name.lower() in names and text.isascii()]
+    )

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from functools import partial
 
 import msgspec
@@ -18,7 +18,7 @@ from costbook.store.stored_ids import StoredId
 
 log = logging.getLogger("costbook")
 
-MAX_IDS = 5000  # in one request
+MAX_IDS = 20_000  # in one request
 _is_id = re.compile(r"[!-~]{1,256}").fullmatch
 
 
@@ -67,8 +67,8 @@ class Ownership:
         async def add(ids: list[StoredId]) -> None:
             await adding.run(partial(stored_ids.add, ids=ids))
 
-        async def find(ids: list[StoredId]) -> set[StoredId]:
-            return await finding.run(partial(stored_ids.find, ids=ids))
+        async def find(ids: list[StoredId]) -> dict[tuple[str, str], str]:
+            return await finding.run(partial(stored_ids.owners, ids=ids))
 
         self._adding = Batcher("new ids", add, batch_size=1000, most_waiting=100_000)
         self._finding = Batcher("stored ids", find, batch_size=1000, most_waiting=1_000_000)
@@ -79,14 +79,19 @@ class Ownership:
         except UnavailableError as error:  # The answer is paid for, so it is passed on anyway.
             log.warning("a stored response cannot be continued: %s", error)
 
-    async def require(self, upstream: str, tenant: str, ids: Collection[str]) -> None:
-        """Another tenant's id gets the same answer as one that does not exist."""
-        if len(ids) > MAX_IDS:
-            raise RefusedError(413, "too_large", f"a body names at most {MAX_IDS:,} stored items")
-        found: set[StoredId] = set()
+    async def require(
+        self, upstream: str, tenant: str, stored: Set[str], items: Set[str] = frozenset()
+    ) -> None:
+        """`stored` must be the tenant's own. `items` may also be nobody's.
+
+        A provider may look an item up by its id even if its content comes with it.
+        """
+        if len(ids := stored | items) > MAX_IDS:
+            raise RefusedError(413, "too_large", f"a body has at most {MAX_IDS:,} items' ids")
+        owners: dict[tuple[str, str], str] = {}
         if asked := [StoredId(upstream, id, tenant) for id in ids if _is_id(id)]:
-            found, _ = await self._finding.submit(asked)
+            owners, _ = await self._finding.submit(asked)
         for id in ids:
-            if (upstream, id, tenant) not in found:
+            if owners.get((upstream, id), None if id in stored else tenant) != tenant:
                 message = f"{quoted(id)} is not among this tenant's stored responses"
                 raise RefusedError(404, "not_found", message)

@@ -61,6 +61,7 @@ class References:
     def __init__(self, body: Body, fields: OpenFields) -> None:
         self.models: set[str] = set()
         self.stored_ids: set[str] = set()  # open to the tenant whose they are
+        self.item_ids: set[str] = set()  # beside their content, so they need not be stored at all
         self._open = fields
         self._check_top(body)
         try:
@@ -90,8 +91,8 @@ class References:
         kind = word(part, "type")
         if within == "tools":
             self._add_tool(part, kind)
-        elif within == "input" and part.get("id") and _is_reference(part, kind):
-            self._add_stored(part["id"])
+        elif within == "input" and part.get("id"):
+            (self.stored_ids if _is_reference(part, kind) else self.item_ids).add(_id(part["id"]))
         elif within in _NAMED_BY_ID and part.get("id"):
             raise _closed(f"a stored {within}")
         for name, value in part.items():
@@ -99,7 +100,7 @@ class References:
             if not value or field in self._open.opaque or _is_tool_data(kind, field, value):
                 continue
             if field in _PREVIOUS:
-                self._add_stored(value)
+                self.stored_ids.add(_id(value))
             elif field in self._open.stored or (
                 _ID.search(name[-9:]) and field not in self._open.local_ids
             ):
@@ -128,10 +129,11 @@ class References:
         if kind == "image_generation" and not tool.get("model"):
             self.models.add(_DEFAULT_IMAGE_MODEL)
 
-    def _add_stored(self, id: Any) -> None:
-        if type(id) is not str:
-            raise InvalidInputError(f"an id is text, not {quoted(id)}")
-        self.stored_ids.add(id)
+
+def _id(value: Any) -> str:
+    if type(value) is not str:
+        raise InvalidInputError(f"an id is text, not {quoted(value)}")
+    return value
 
 
 def _is_reference(item: Body, kind: str) -> bool:
@@ -163,5 +165,5 @@ def _has_text(value: Any) -> bool:
 def _closed(what: str) -> RefusedError:
     return forbidden(
         f"{what} is not open through this gateway, as it could reach what others have stored in "
-        "the provider's account; send the content itself"
+        "the provider's account; send the content itself, or ask the gateway's operator"
     )

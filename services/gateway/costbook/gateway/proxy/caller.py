@@ -28,6 +28,8 @@ class Caller:
     the request is passed on without being held or booked.
     """
 
+    tenant = ""  # whose share of the memory its request takes
+
     def __init__(self, meter: Meter | None, headers: Mapping[str, str], query: str) -> None:
         self.meter, self.headers, self.query = meter, headers, query
         self.host = Host()
@@ -36,7 +38,7 @@ class Caller:
         """Before anything is held or sent. Raises to refuse the request."""
 
     async def will_receive(self, data: bytes) -> None:
-        """Before it is given a successful answer, or one event of it."""
+        """Before it is given a successful answer, or one piece of it. Raises to keep it back."""
 
     def shown_headers(self, headers: Mapping[str, str]) -> CIMultiDict[str]:
         return end_to_end(headers)

@@ -5,9 +5,9 @@ import logging
 from collections.abc import Iterable
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
 from costbook.core.errors import CostbookError, InvalidInputError
+from costbook.gateway.proxy.bodies import Bodies
 from costbook.gateway.proxy.caller import Identify
 from costbook.gateway.proxy.refusals import RefusedError, error_response
 from costbook.gateway.proxy.relay import Relay
@@ -16,21 +16,17 @@ from costbook.gateway.proxy.upstream import Target, Upstream, target_of
 
 log = logging.getLogger("costbook")
 
-MAX_BODY_BYTES = 64 * 2**20
-_BODY_SECONDS = 120
+_NO_UPSTREAMS = "none, as it was started with no provider's key, such as OPENAI_API_KEY"
 
 
 class Proxy:
     """Made on the event loop that serves it."""
 
     def __init__(
-        self,
-        upstreams: Iterable[Upstream],
-        identify: Identify,
-        max_body_bytes: int = MAX_BODY_BYTES,
+        self, upstreams: Iterable[Upstream], identify: Identify, bodies: Bodies | None = None
     ) -> None:
         self.upstreams = {each.name: each for each in upstreams}
-        self._identify, self._max_body_bytes = identify, max_body_bytes
+        self._identify, self._bodies = identify, bodies or Bodies()
         self._sender = Sender()
         self._relays: dict[asyncio.Task[web.StreamResponse], Relay] = {}
         self._is_closing = False
@@ -42,13 +38,14 @@ class Proxy:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         target, caller = target_of(self.upstreams, request.method, request.raw_path), None
         try:
-            target = self._checked(target)
+            target = self._checked(request, target)
             caller = await self._identify(request, target)
-            body = await self._read_body(request)
-            await caller.admit(body)
-            relay = Relay(request, target, caller, self._sender)
-            await relay.hold(body)
-            return await self._run(relay)
+            with self._bodies.counting(caller.tenant) as count:
+                body = await self._bodies.read(request, count)
+                await caller.admit(body)
+                relay = Relay(request, target, caller, self._sender)
+                await relay.hold(body)
+                return await self._run(relay)
         except CostbookError as refusal:
             error = refusal
         except Exception:
@@ -68,42 +65,24 @@ class Proxy:
             await asyncio.gather(*self._relays, return_exceptions=True)
         await self._sender.close()
 
-    def _checked(self, target: Target | None) -> Target:
+    def _checked(self, request: web.BaseRequest, target: Target | None) -> Target:
         if self._is_closing:
-            raise RefusedError(503, "ended", "the gateway is stopping")
+            raise _stopping()
         if target is None:
-            names = ", ".join(f"/{name}" for name in self.upstreams) or "none, as it has no keys"
+            names = ", ".join(f"/{name}" for name in self.upstreams) or _NO_UPSTREAMS
             message = f"a path starts with one of this gateway's upstreams: {names}"
             raise RefusedError(404, "not_found", message)
         if not target.is_plain:
             raise InvalidInputError("a path may have no escape, and no empty or dot segment")
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            # This status makes Codex turn to HTTP at once, where any other is tried again.
+            raise RefusedError(426, "invalid", "WebSockets cannot be metered; use HTTP")
         return target
 
-    async def _read_body(self, request: web.BaseRequest) -> bytes:
-        """Unpacked, if it came compressed, which is also how it is judged and sent on."""
-        size, chunks = 0, []
-        self._check_size(request.content_length or 0)
-        if request.headers.get("expect", "").lower() == "100-continue":
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            request.writer.output_size = 0  # It is not yet the answer.
-        try:
-            async with asyncio.timeout(_BODY_SECONDS):
-                async for chunk in request.content.iter_any():
-                    self._check_size(size := size + len(chunk))
-                    chunks.append(chunk)
-        except TimeoutError:
-            raise RefusedError(408, "timeout", "the body did not arrive in time") from None
-        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
-            raise InvalidInputError("the body is cut short, or not packed as it says") from None
-        return b"".join(chunks)
-
-    def _check_size(self, size: int) -> None:
-        if size > self._max_body_bytes:
-            raise RefusedError(
-                413, "too_large", f"a body has at most {self._max_body_bytes:,} bytes"
-            )
-
     async def _run(self, relay: Relay) -> web.StreamResponse:
+        if self._is_closing:  # It was still being read, or waiting for its hold.
+            relay.release()
+            raise _stopping()
         task = asyncio.create_task(relay.run())
         self._relays[task] = relay
         task.add_done_callback(self._forget)
@@ -111,9 +90,14 @@ class Proxy:
             return await asyncio.shield(task)
         except asyncio.CancelledError:  # The server's way to say that the client has gone.
             relay.client_left()
+            await asyncio.wait([task])  # It counts as open until the provider is done too.
             raise
 
     def _forget(self, task: asyncio.Task[web.StreamResponse]) -> None:
         del self._relays[task]
         if not task.cancelled():
             task.exception()  # It is no fault that a client which has gone was told nothing.
+
+
+def _stopping() -> RefusedError:
+    return RefusedError(503, "ended", "the gateway is stopping")

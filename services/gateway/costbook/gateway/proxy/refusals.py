@@ -35,6 +35,7 @@ _NAMES = {
     404: _Names("invalid_request_error", "not_found_error", "NOT_FOUND"),
     408: _Names("timeout_error", "timeout_error", "DEADLINE_EXCEEDED"),
     413: _Names("invalid_request_error", "request_too_large", "INVALID_ARGUMENT"),
+    426: _Names("invalid_request_error", "invalid_request_error", "INVALID_ARGUMENT"),
     429: _Names("rate_limit_error", "rate_limit_error", "RESOURCE_EXHAUSTED"),
     500: _Names("server_error", "api_error", "UNAVAILABLE"),
 }

@@ -45,6 +45,11 @@ class Relay:
                 self._tap = self._metered = metered
                 self._body = metered.body or body
 
+    def release(self) -> None:
+        """In place of `run`."""
+        self._tap.was_sent = False
+        self._tap.abandon()
+
     async def run(self) -> web.StreamResponse:
         try:
             async with self._deadline:
@@ -109,9 +114,10 @@ class Relay:
         stream = self._stream = web.StreamResponse(status=status, headers=headers)
         with contextlib.suppress(ConnectionError):
             await stream.prepare(self._request)
-        if stream.content_type == "text/event-stream":
-            chunks = self._whole_events(chunks)
-        async for chunk in chunks:
+        has_events = stream.content_type == "text/event-stream"
+        async for chunk in self._whole_events(chunks) if has_events else chunks:
+            if not has_events:
+                await self._caller.will_receive(chunk)
             # A slow client makes this wait, and so stops the reading of the provider.
             with self._tap.abortable(is_async=True), contextlib.suppress(ConnectionError):
                 await stream.write(chunk)
