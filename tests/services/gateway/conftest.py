@@ -4,8 +4,10 @@ import os
 
 import pytest
 
-from tests.services.gateway.site import Site
-from tests.support.provider import OFFLINE, Provider
+pytest.register_assert_rewrite("tests.services.gateway.site")
+
+from tests.services.gateway.site import Site  # noqa: E402
+from tests.support.provider import OFFLINE, Provider  # noqa: E402
 
 os.environ |= OFFLINE
 
@@ -21,3 +23,4 @@ def site(idle_stack, provider):
     """A ledger, an enforcer and a gateway, with a key for the tenant acme and no budgets."""
     with Site(idle_stack, provider) as site:
         yield site
+        assert not any("unexpected failure" in each.log() for each in idle_stack.processes)

@@ -1,6 +1,8 @@
 """A gateway with all that is behind it, and the ways in which tests call it."""
 
 import contextlib
+import json
+import socket
 import time
 from decimal import Decimal
 
@@ -19,6 +21,11 @@ MESSAGE = {"model": "claude-haiku-4-5", "messages": HELLO, "max_tokens": 1000}
 GEMINI = {"contents": [{"role": "user", "parts": [{"text": "Hello"}]}]}
 
 
+def refusal(response):
+    """Its status and its message, which all three providers keep in the same place."""
+    return response.status_code, response.json()["error"]["message"]
+
+
 class Site(contextlib.ExitStack):
     def __init__(self, stack, provider):
         super().__init__()
@@ -31,9 +38,10 @@ class Site(contextlib.ExitStack):
         for process in starting:
             process.wait_until_ready()
 
-    def start(self, **env):
-        """Another replica."""
-        return start_gateway(self.stack, self.provider.url, env)
+    def start(self, upstream_url=None, **settings):
+        """Another replica. `settings` are named without COSTBOOK_GATEWAY_."""
+        env = {f"COSTBOOK_GATEWAY_{name.upper()}": str(value) for name, value in settings.items()}
+        return start_gateway(self.stack, upstream_url or self.provider.url, env)
 
     def request(self, method, path, body=None, *, key=None, url=None, headers=(), **options):
         headers = {"authorization": f"Bearer {key or self.key}", **dict(headers)}
@@ -49,6 +57,20 @@ class Site(contextlib.ExitStack):
     def stream(self, path, body, **options):
         request = self.request("POST", path, body | {"stream": True}, **options)
         return contextlib.closing(self.http.send(request, stream=True))
+
+    def connect(self, line, body=b"", *, url=None, **headers):
+        """Sends a request exactly as it is given, and gives its socket."""
+        host, port = (url or self.url).removeprefix("http://").split(":")
+        connection = self.enter_context(socket.create_connection((host, int(port)), timeout=30))
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        given = {"host": host, "authorization": f"Bearer {self.key}", "content-length": len(data)}
+        given |= {name.replace("_", "-"): value for name, value in headers.items()}
+        head = "".join(f"{name}: {value}\r\n" for name, value in given.items())
+        connection.sendall(f"{line} HTTP/1.1\r\n{head}\r\n".encode("latin-1") + data)
+        return connection
+
+    def status_of(self, line, body=b"", **headers):
+        return int(self.connect(line, body, **headers).recv(100).split()[1])
 
     def cap(self, max_usd, scope="tenant", name="tenant-cap"):
         self.stack.budgets(f'[budgets.{name}]\nscope = "{scope}"\nmax_usd = "{max_usd}"\n')
