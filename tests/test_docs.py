@@ -41,8 +41,8 @@ def test_python(source, stack, request, tmp_path):
 
 @pytest.mark.parametrize("text", blocks("toml"))
 def test_toml(text):
-    if "[prices." in text:
-        assert read_prices(text.encode())
+    if "[prices." in text or "[discounts." in text:
+        assert any(read_prices(text.encode()))
     else:
         assert read_budgets(text.encode(), need_caps=False).budgets
 

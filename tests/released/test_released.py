@@ -3,6 +3,7 @@
 import os
 import shutil
 from decimal import Decimal
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,15 @@ async def test_the_database_migrates_verifies_and_goes_on(restored):
         restored.cli("approvals", "approve", paused.value.approval.id)
         await pay(book, 1, tenant="acme", execution="job")
     restored.verify()
+
+
+def test_a_closed_month_exports_as_it_did_and_the_rest_has_list_costs(restored):
+    [(month, digest)] = restored.sql("select month, digest from finance.closed_months")
+    restored.cli("prices", "discount", "house:*", "10")
+    text = restored.cli("export", "--format", "csv", "--month", f"{month:%Y-%m}").stdout
+    assert digest.endswith(sha256(text.encode()).hexdigest())
+    for view in ("entries", "daily_spend"):
+        assert restored.sql(f"select sum(list_cost_usd) from finance.{view}") == [(9,)]
 
 
 def test_the_spool_drains(release, restored):

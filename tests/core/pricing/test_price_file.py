@@ -83,6 +83,28 @@ def test_unreadable_files(data, reason):
         read_prices(data)
 
 
+@pytest.mark.parametrize("percent", ["12.5", "12.50", '"12.5%"', '" 12.5 % "'])
+@pytest.mark.parametrize("name", ["bedrock", '"AWS:*"', '"bedrock/*"'])
+def test_a_discount_as_people_write_it(name, percent):
+    text = f"[discounts.{name}]\npercent_off = {percent}\neffective_from = 2027-03-01"
+    version = {"effective_from": "2027-03-01T00:00:00+00:00", "percent_off": "12.5"}
+    assert read_prices(text.encode()) == ({}, {"aws:*": {"versions": [version]}})
+
+
+@pytest.mark.parametrize(
+    ("lines", "fault"),
+    [
+        *((f"percent_off = {bad}", "not a percentage") for bad in (-5, 101, '"1,5"', "nan")),
+        ("percent = 15", "did you mean percent_off"),
+        ("effective_from = 2027-03-01", "percent_off: is required"),
+        ('percent_off = 1\n[discounts."openai:*"]\npercent_off = 2', "another entry is also for"),
+    ],
+)
+def test_a_faulty_discount(lines, fault):
+    with pytest.raises(FaultsError, match=fault):
+        read_prices(f"[discounts.openai]\n{lines}".encode())
+
+
 def test_setting_a_version():
     prices = {}
 

@@ -56,6 +56,18 @@ async def test_pause_approve_resume_and_stop(costbook):
     assert (run.report.total_usd, costbook.approvals) == (3, [])
 
 
+def test_a_discount_lowers_the_hold_and_the_cost():
+    with StandIn() as ledger, Client() as book:
+        ledger.prices(
+            '[prices."house:model"]\ninput_per_1m = 1\noutput_per_1m = 2\n'
+            '[discounts."house:*"]\npercent_off = 25'
+        )
+        size = {"model": "house:model", "input_tokens": 10**6}
+        with book.run(max_usd="2.25") as run, run.call(**size, max_output_tokens=10**6) as call:
+            call.record(input_tokens=10**6, output_tokens=10**6)
+        assert ledger.total_usd == Decimal("2.25")
+
+
 def test_prices_an_outage_and_a_client_that_outlives_the_stand_in():
     book = Client()
     for _ in range(2):

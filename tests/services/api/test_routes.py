@@ -139,6 +139,44 @@ def test_a_price_applies_to_the_next_event(site, tenant):
     assert site.admin.get(path).status_code == 404
 
 
+def test_a_put_lays_its_rates_over_the_price_and_says_what_that_comes_to(site, tenant):
+    line = f"PUT /v1/prices/{tenant}:large"
+    site.admin.ok(line, {"input_per_1m": 3, "output_per_1m": 9, "cache_read_per_1m": 1})
+    body = {"input_per_1m": 2, "cache_read_per_1m": None}
+    proposed = site.admin.ok(line, body, dry_run=True)
+    assert proposed == site.admin.ok(line, body)
+    [preview], [difference] = proposed["previews"], proposed["differences"]
+    assert [each["change"] for each in preview["rates"]] == ["changed", "kept", "dropped"]
+    assert [preview["samples"][0][key] for key in ("before_usd", "after_usd")] == ["0.039", "0.029"]
+    assert difference["source"] is None
+    [warning] = site.admin.ok(line, {"input_per_1m": 2}, replace=True)["warnings"]
+    assert "no output_per_1m" in warning
+
+
+def test_a_tenant_sees_its_net_cost_but_no_rate_or_discount(site, tenant):
+    admin, viewer, model = site.admin, site.token("admin", tenant), f"{tenant}:small"
+    admin.ok(f"PUT /v1/prices/{model}", {"input_per_1m": "7.77701", "output_per_1m": "9"})
+    assert admin.put(f"/v1/discounts/{model}", json={"percent_off": 200}).status_code == 422
+    admin.ok(f"PUT /v1/discounts/{model}", {"percent_off": "50"})
+    assert model in [each["name"] for each in admin.everything("/v1/discounts", limit=1)]
+    call = {"model": model, "input_tokens": 3_000_000, "thread": "chat", "execution": "job"}
+    seen = [str(viewer.spend(None, **call))]
+    secrets = ("7.77701", "3.888505", "23.33103")  # the list rate, the net rate, the list cost
+    for format in ("csv", "jsonl", "focus"):
+        query = {"format": format, "tenant": tenant}
+        whole, shown = (each.get("/v1/export", params=query).text for each in (admin, viewer))
+        assert all(secret in whole for secret in secrets) and "11.665515" in shown
+        seen.append(shown)
+    rows = viewer.get("/v1/export", params={"format": "parquet"}).content
+    seen.append(str(pyarrow.parquet.read_table(io.BytesIO(rows)).to_pylist()))
+    for path in ("threads/chat/calls", "executions/job", "spend", "status", "audit"):
+        seen.append(str(viewer.ok(f"GET /v1/{path}")))
+    assert not [text for text in seen for secret in (*secrets, "percent_off") if secret in text]
+
+    admin.ok(f"DELETE /v1/discounts/{model}")
+    assert admin.spend(None, **call)["receipts"][0]["cost_usd"] == "23.33103"
+
+
 def test_stops_rejections_unsettled_holds_and_quarantine(site, tenant):
     admin, who = site.admin, {"tenant": tenant}
     site.cap(tenant, max_usd=1, action="pause")

@@ -39,6 +39,7 @@ def test_no_extreme_value_makes_it_fail(site, schema, value):
     bodies = {
         "PATCH /v1/budgets/0": ["max_usd", "max_calls", "match", "thresholds", "timezone"],
         "PUT /v1/prices/x": ["input_per_1m", "tiers", "effective_from", "alias"],
+        "PUT /v1/discounts/x": ["percent_off", "effective_from"],
         "PATCH /v1/policy": ["require"],
         "POST /v1/budgets/0/grants": ['key": "0", "usd', 'key": "0", "calls'],
         "POST /v1/holds": ['id": "x", "max_usd'],

@@ -1,24 +1,21 @@
 """Operators' prices, through the commands."""
 
 import json
+import os
+import pty
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+import pytest
+
+from costbook.core.pricing.editions import installed_edition
 from costbook.sdk import AsyncClient
+from tests.support.feeds import feed
 
 MILLION = {"input_tokens": 1_000_000}
-FEED = json.dumps(
-    [
-        {
-            "id": "openai",
-            "name": "OpenAI",
-            "api_pattern": "openai",
-            "models": [
-                {"id": "gpt-4.1", "match": {"equals": "gpt-4.1"}, "prices": {"input_mtok": 0.123}}
-            ],
-        }
-    ]
-).encode()
+FEED = json.dumps(feed(installed_edition().noted_on + timedelta(days=1))).encode()
 
 
 async def cost(desk, model, **fields):
@@ -80,7 +77,7 @@ async def test_apply(desk):
 
 async def test_refresh(desk, receiver):
     receiver.answers["/"] = [(503, {}, b""), (200, {}, b"<html>"), *[(200, {}, FEED)] * 2]
-    refresh = ("prices", "refresh", "--force", "--url", receiver.url)
+    refresh = ("prices", "refresh", "--url", receiver.url)
     assert "503" in desk.refusal(*refresh)
     assert "not a genai-prices catalogue" in desk.refusal(*refresh)
     assert "1 changed: openai:gpt-4.1" in desk.run(*refresh, "--dry-run")
@@ -90,3 +87,60 @@ async def test_refresh(desk, receiver):
     desk.run("prices", "refresh", "--installed")
     assert await cost(desk, "gpt-4.1") == 2
     assert [each["action"] for each in desk.json("audit")] == ["delete catalogue", "set catalogue"]
+
+
+async def test_an_older_feed_is_refused_and_status_tells_the_age(desk):
+    assert "The installed price catalogue is from 20" in desk.run("status")
+    refresh = ("prices", "refresh", "--file", desk.file(json.dumps(feed("2020-02-03"))))
+    assert "(of 2020-02-03, with 1 model) is older than the one here" in desk.refusal(*refresh)
+    assert await cost(desk, "gpt-4.1") == 2
+    desk.run(*refresh, "--force")
+    assert await cost(desk, "gpt-4.1") == Decimal("0.123")
+    last_line = desk.run("status").splitlines()[-1]
+    assert last_line.startswith("The refreshed price catalogue is from 2020-02-03, 2,")
+    assert last_line.endswith("costbook prices refresh")
+
+
+async def test_setting_one_rate_shows_the_others_and_keeps_dated_versions(desk):
+    set_ = ("prices", "set", "openai:gpt-4.1")
+    desk.run(*set_, "--output-per-1m", "6", "--effective-from", "2999-01-01")
+    lines = [" ".join(line.split()) for line in desk.run(*set_, "--input-per-1m", "1").split("\n")]
+    assert lines[0].startswith("openai:gpt-4.1, until 2999-01-01: catalogue")
+    assert "input_per_1m 2.000 1.000 changed" in lines
+    assert "cache_read_per_1m 0.500 0.500 kept" in lines
+    assert "10,000 tokens in, 1,000 out 0.028 0.018" in lines
+    assert await cost(desk, "gpt-4.1", cache_read_tokens=500_000) == Decimal("0.75")
+    assert len(desk.json("prices", "show", "gpt-4.1")["versions"]) == 2
+
+    delete = ("prices", "delete", "gpt-4.1", "--effective-from")
+    assert "they are from the start, 2999-01-01" in desk.refusal(*delete, "2999-01-02")
+    desk.run(*delete, "2999-01-01")
+    desk.run(*set_, "--drop", "cache-read-per-1m")
+    assert await cost(desk, "gpt-4.1", cache_read_tokens=500_000) == 1
+    desk.run(*set_, "--input-per-1m", "3", "--replace")
+    assert desk.json("prices", "show", "gpt-4.1")["versions"] == [{"input_per_1m": "3"}]
+
+
+async def test_a_script_is_warned_of_an_absurd_rate(desk):
+    done = desk.stack.cli("prices", "set", "gpt-4.1", "--input-per-1m", "2000")
+    assert "warning: openai:gpt-4.1: input_per_1m is $2,000, a thousand times" in done.stderr
+    assert await cost(desk, "gpt-4.1") == 2000
+
+
+@pytest.mark.parametrize(("answer", "status", "usd"), [(b"\n", 1, 2), (b"y\n", 0, 2000)])
+async def test_a_person_is_asked_about_it(desk, answer, status, usd):
+    keyboard, terminal = pty.openpty()
+    command = [sys.executable, "-m", "costbook.cli", "prices", "set", "gpt-4.1"]
+    with subprocess.Popen(
+        [*command, "--input-per-1m", "2000"],
+        stdin=terminal,
+        stdout=terminal,
+        env=os.environ | desk.stack.env,
+    ) as process:
+        os.close(terminal)
+        shown = b""
+        while b"Go ahead?" not in shown:
+            shown += os.read(keyboard, 4096)
+        os.write(keyboard, answer)
+    os.close(keyboard)
+    assert (process.returncode, await cost(desk, "gpt-4.1")) == (status, usd)

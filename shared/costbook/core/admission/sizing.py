@@ -59,8 +59,10 @@ class Sizing:
                 at=self._sheet.now,
             )
             if config.net_prices.discounts and self.usd:
+                # An advisor, a fallback and a hosted tool each come with unseen input or a fee.
+                uses_others = bool(call.unseen_tokens or call.units)
                 self.usd = config.net_prices.discounted_hold(
-                    self.usd, call.provider, call.model, call.units or (), self._sheet.now
+                    self.usd, call.provider, call.model, self._sheet.now, uses_others=uses_others
                 )
         self._assess(Amounts(self.usd or ZERO, input_tokens + output_tokens, 1))
 

@@ -7,7 +7,7 @@ from decimal import Context, Decimal
 
 from costbook.core.money import EXACT, dollars, plain
 from costbook.core.pricing.book import PriceBook
-from costbook.core.pricing.discounts import NetPrices
+from costbook.core.pricing.discounts import STATE_THEIR_COSTS, NetPrices
 from costbook.core.pricing.preview import Edit, RateKey, discounted_model, every_rate
 from costbook.core.pricing.price import Price
 from costbook.core.pricing.versions import in_force, next_start, spoken, start_of, versions_of
@@ -59,6 +59,8 @@ def _about_discount(edit: Edit, before: NetPrices, after: NetPrices, at: datetim
     if 0 < percent < 1:
         meant = plain(percent * 100)
         yield f"{plain(percent)}% off is under one percent; for {meant}%, write {meant}"
+    if percent and edit.name.partition(":")[0] in STATE_THEIR_COSTS:
+        yield "this provider states each call's cost, and a stated cost is not discounted"
     model = discounted_model(edit.name, before, after, at)
     if percent and after.book.find(None, model, at) is None:
         hint = "" if ":" in edit.name else f"; for a provider, write {edit.name}:*"

@@ -7,12 +7,17 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple
 
+from costbook.core import facts
 from costbook.core.model_names import full_name, identify, undated
 from costbook.core.money import EXACT, ZERO, plain, rounded
 from costbook.core.pricing.book import HOLD_HORIZON, MAX_CACHED, PriceBook
 from costbook.core.pricing.lookup import BEGINNING, MAX_ALIAS_STEPS, Name
 from costbook.core.pricing.rate_card import Priced
 from costbook.core.pricing.versions import Versioned, in_force, start_of, versions_of
+from costbook.core.usage.kinds import OF_MODEL
+
+# Their responses state the cost, which is booked as it is. So their holds are not discounted.
+STATE_THEIR_COSTS = ("openrouter", "perplexity", "x-ai")
 
 
 class Discount(NamedTuple):
@@ -61,8 +66,7 @@ class NetPrices:
         own = self.discount(provider, model, response_model, at)
         charges, exact_total, total, any_off = {}, ZERO, ZERO, False
         for kind, (count, rate, cost) in priced.charges.items():
-            # Another model's work within the call is charged as KIND@MODEL.
-            other = kind.partition("@")[2]
+            other = kind.partition(OF_MODEL)[2]
             discount = self.discount(provider, other, None, at) if other else own
             any_off = any_off or bool(discount.percent_off)
             # Rounding the running total, not each charge, keeps the sum within the hold.
@@ -72,10 +76,12 @@ class NetPrices:
         return Priced(total, priced.exact, priced.entry, charges) if any_off else None
 
     def discounted_hold(
-        self, usd: Decimal, provider: str | None, model: str, units: Iterable[str], at: datetime
+        self, usd: Decimal, provider: str | None, model: str, at: datetime, *, uses_others: bool
     ) -> Decimal:
-        """A worst case at list prices, less the least discount that the call can get."""
-        uses_others = any(unit == "image_generations" or "@" in unit for unit in units)
+        """A worst case at list prices, less the least discount that the call can get.
+
+        `uses_others` is whether other models may do a part of its work.
+        """
         first, last = (bisect_right(self._changes, each) for each in (at, at + HOLD_HORIZON))
         spans = self._changes[first - 1 : last]
         least = (self._cached_least(provider, model, uses_others, start) for start in spans)
@@ -103,8 +109,11 @@ class NetPrices:
         """Over every model that may answer the call, or do part of its work."""
         names = self._names(identify(provider, model.lower()), at)
         seller, same = _seller(names), _models(names)
+        if seller in STATE_THEIR_COSTS:
+            return NO_DISCOUNT
+        uses_others = uses_others or any(facts.about("router", full_name(*names[-1])))
         # A deployment with a price of its own may be answered by any model.
-        anything = uses_others or (len(names) == 1 and self._has_own_price(names[0], at))
+        anything = uses_others or self._has_own_price(names[0], at)
         found = [self._choose(provider, model, None, at)]
         for name in self.discounts:
             owner, other = identify(None, name)

@@ -8,7 +8,7 @@ from sqlalchemy import FromClause, case, cast, column, func, literal, null, sele
 from sqlalchemy.dialects.postgresql import INTERVAL, JSONB, array
 from sqlalchemy.types import BigInteger, DateTime, Numeric, Text
 
-from costbook.core.usage.kinds import TOKEN_KINDS
+from costbook.core.usage.kinds import OF_MODEL, TOKEN_KINDS
 from costbook.formats.columns import COLUMNS, FORMULA_STARTS, OPERATORS_COLUMNS
 from costbook.store.queries import Expression, Query
 from costbook.store.tables import finance_entries
@@ -129,8 +129,7 @@ def focus(timezone: str, *, zero_billed: bool, for_tenant: bool) -> Layout:
     seller, sold, charge = charges.c.seller, charges.c.sold, charges.c.charge
     used, rate, cost = charges.c.used, charges.c.rate, charges.c.cost
     is_credit, is_model = _entry.kind == "credit", _entry.model > ""
-    # Another model's work within the call is charged as KIND@MODEL.
-    is_tokens = func.split_part(charge, "@", 1).in_(list(TOKEN_KINDS))
+    is_tokens = func.split_part(charge, OF_MODEL, 1).in_(list(TOKEN_KINDS))
     millions = func.trim_scale(used * Decimal("0.000001"))
     hour = func.date_trunc("hour", func.timezone("UTC", _entry.counted_at))
     is_late = cast(_entry.booked_month, DateTime) > func.timezone(timezone, _entry.counted_at)
