@@ -13,6 +13,7 @@ PARTS = (
     "path",
     "interfaces",
     "metering",
+    "streams",
     "scale",
     "pages",
     "finance",

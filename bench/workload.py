@@ -41,10 +41,10 @@ _RECORDS_PER_FLUSH = 50
 
 
 @contextlib.contextmanager
-def ledger(budgets=BUDGETS):
+def ledger(budgets=BUDGETS, **options):
     """A throwaway stack, as `costbook up` starts it, named in the environment and verified last."""
     with (
-        LocalStack(budgets=budgets.encode()) as stack,
+        LocalStack(budgets=budgets.encode(), **options) as stack,
         mock.patch.dict(os.environ, stack.process_env()),
     ):
         yield stack

@@ -114,6 +114,13 @@ def test_coding_agents_requests_pass_as_they_are(site, provider):
     assert site.status_of(f"GET {RESPONSES_PATH}", connection="upgrade", upgrade="websocket") == 426
 
 
+def test_codex_is_refused_with_the_one_status_that_it_does_not_retry(site):
+    site.cap(0)
+    answer = site.post(RESPONSES_PATH, CODEX, headers={"user-agent": "codex_cli_rs/0.153.4"})
+    status, message = refusal(answer)
+    assert status == 400 and "tenant-cap" in message
+
+
 def test_a_body_may_be_packed_chunked_or_announced(site):
     data = json.dumps(CHAT).encode()
     packed = {"content": gzip.compress(data), "headers": {"content-encoding": "gzip"}}

@@ -52,7 +52,8 @@ class Proxy:
             log.exception("unexpected failure")
             error = CostbookError("the gateway failed; see its log")
         api = target.upstream.api if target else "openai"
-        return error_response(api, error, caller.explain(error) if caller else str(error))
+        message = caller.explain(error) if caller else str(error)
+        return error_response(api, error, message, request.headers.get("user-agent", ""))
 
     async def close(self, grace_seconds: float) -> None:
         """Calls that do not finish in time are ended, and booked as estimates."""

@@ -39,6 +39,8 @@ _NAMES = {
     429: _Names("rate_limit_error", "rate_limit_error", "RESOURCE_EXHAUSTED"),
     500: _Names("server_error", "api_error", "UNAVAILABLE"),
 }
+# Codex sends a request again after any refusal but a 400.
+_RETRIED_BY_CODEX = (402, 403, 404, 413)
 
 
 def forbidden(message: str) -> RefusedError:
@@ -61,8 +63,12 @@ def status_of(error: CostbookError) -> int:
     return 500
 
 
-def error_response(api: Api, error: CostbookError, message: str) -> web.Response:
+def error_response(
+    api: Api, error: CostbookError, message: str, user_agent: str = ""
+) -> web.Response:
     status = status_of(error)
+    if status in _RETRIED_BY_CODEX and user_agent.lower().startswith("codex"):
+        status = 400
     headers = {"x-costbook-error": error.code}
     if status in (408, 429) or status >= 500:
         headers["retry-after"] = "1"
