@@ -15,7 +15,7 @@ from costbook.core.admission.answers import Decision, Notice
 from costbook.core.admission.requests import Admit, Renew
 from costbook.core.attributes import ATTRIBUTES
 from costbook.core.errors import CostbookError, InvalidInputError
-from costbook.core.model_names import same_model
+from costbook.core.model_names import same_model, tier_and_region
 from costbook.core.usage.model import StreamUsage, Usage, UsageError
 from costbook.sdk import context, hooks
 from costbook.sdk.captured import CapturedAnswers, CapturingTap
@@ -71,6 +71,8 @@ class Call:
         fields = scope.within(merged(context.traced(context.inherited(scope.fields)), given))
         self._cleanup = fields.pop("cleanup", False)
         self._fields = {name: value for name, value in fields.items() if name in _ATTRIBUTES}
+        if (tier := fields.get("service_tier")) and (region := tier_and_region(tier)[1]):
+            self._fields["service_tier"] = region  # A response names its tier, but not its region.
         fields["id"], fields["lease_seconds"] = self.id, self._engine.lease_seconds
         parent = current_call()
         if parent and parent.attributes.tenant == fields.get("tenant", "default"):

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any, TypedDict
 
 from costbook.core.attributes import MAX_NAME_LENGTH
+from costbook.core.model_names import joined_tiers, tier_and_region
 from costbook.core.money import MAX_CALL_USD, Amount, CostSource, usd
 from costbook.core.usage.kinds import COUNTS
 from costbook.core.usage.model import Usage
@@ -110,4 +111,8 @@ def with_usage(fields: dict[str, Any], usage: Usage) -> dict[str, Any]:
         found["cost_source"] = "estimate"
     if "model" in fields or usage.model:
         found["phase"] = "tool_call" if usage.wants_tools else "model_call"
+    if usage.service_tier and (given := fields.get("service_tier")):
+        tier, region = tier_and_region(given)
+        if region and not tier:
+            fields = fields | {"service_tier": joined_tiers(found["service_tier"], region)}
     return found | fields

@@ -11,7 +11,7 @@ _MOST_REMEMBERED = 10_000
 
 class Metered(NamedTuple):
     event_id: str
-    tokens: int  # what a request that continues from it is charged for
+    tokens: int | None  # what a request that continues from it is charged for, if that is known
 
 
 # What this process has metered lately, by response id.
@@ -19,11 +19,13 @@ METERED: dict[str, Metered] = {}
 
 
 def remember(event: Event) -> None:
-    if event.response_id and event.cost_source != "estimate":
+    if event.response_id:
         if len(METERED) >= _MOST_REMEMBERED:
             for old in list(METERED)[: _MOST_REMEMBERED // 2]:
                 METERED.pop(old, None)
-        METERED[event.response_id] = Metered(event.id, event.input_tokens + event.output_tokens)
+        is_counted = event.cost_source != "estimate"
+        tokens = event.input_tokens + event.output_tokens if is_counted else None
+        METERED[event.response_id] = Metered(event.id, tokens)
 
 
 def event_id_of(fields: dict[str, Any]) -> str | None:

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -96,8 +97,8 @@ def test_agrees_with_genai_prices(provider):
                 continue
             if (provider.id, model.id) == ("perplexity", "perplexity/sonar"):
                 continue  # We read this id as provider/model, and so as the entry "sonar".
-            if provider.id == "openai" and "-search-" in model.id:
-                continue  # We add the fee for the search, which they leave out.
+            if provider.id == "openai" and re.search("-search-|-audio-preview", model.id):
+                continue  # We add the rates for search and audio, which they leave out.
             if tier in ("batch", "flex", "priority", "fast") and not has_tier(model, context, at):
                 assert ours is None or not ours.exact, model.id
                 continue  # They give the standard rates, and we the tier's usual share of them.

@@ -185,7 +185,7 @@ def test_each_kind_has_its_count_rate_and_cost():
 @pytest.mark.parametrize(
     ("model", "counts"),
     [
-        ("gpt-4o-audio-preview", {"input_audio_tokens": 5}),
+        ("gpt-4.1", {"input_audio_tokens": 5}),
         ("us.anthropic.claude-opus-4-6-v1", {"web_searches": 1}),
         ("gpt-4.1", {"units": {"image_generations": 1}}),
         ("gpt-4.1", {"units": {"unheard_of": 1}}),

@@ -148,7 +148,8 @@ class MeteredRequest(Tap):
             self._host.on_request(self, exchange.worst)
         if exchange.worst is None:  # it only asks after earlier work
             return
-        if earlier := responses.METERED.get(exchange.worst.previous_response or ""):
+        earlier = responses.METERED.get(exchange.worst.previous_response or "")
+        if earlier and earlier.tokens is not None:
             exchange.previous_response_was(earlier.tokens)
         worst = exchange.worst
         countable = bool(
@@ -229,7 +230,7 @@ class MeteredRequest(Tap):
             case "unreported":
                 has_output = seen and seen.output_tokens and call.attributes.max_usd is None
                 call.record_estimate(seen if has_output else None, outcome.problem or "no usage")
-            case "unfinished" if was_left and self._exchange.streamed:
+            case "unfinished" if (was_left or outcome.has_failed) and self._exchange.streamed:
                 now = time.monotonic()
                 usage = self._exchange.usage_when_left(
                     seen,

@@ -49,7 +49,13 @@ def unattributed(sheet: Worksheet, call: Attributes) -> Decision | None:
 
 
 def unpriced(sheet: Worksheet, call: Admit) -> Decision:
-    if call.model:
+    match = sheet.config.prices.find(call.provider, call.model, sheet.now) if call.model else None
+    if match and "input_per_1m" not in match.price.rates:
+        message = (
+            f"{match.name} is not priced by the token, and a money budget applies, "
+            "so this call must give its worst case as max_usd"
+        )
+    elif call.model:
         command = sheet.config.prices.missing_price_command(
             call.provider,
             call.model,

@@ -51,3 +51,4 @@ class Outcome:
     job: str | None = None  # with `used` or `free`: the job that this finishes
     reached_limit: bool = False  # the output limit ended an answer
     problem: str | None = None  # why it is `unreported`
+    has_failed: bool = False  # with `unfinished`: the provider said that it has stopped

@@ -97,7 +97,7 @@ class Progress:
             has_ended = bool(reading.counts.get("input_tokens")) and not reading.has_hidden_work
         if has_ended:
             return Outcome("unreported", usages, None, reading.reached_limit, problem)
-        return Outcome("unfinished", usages, reached_limit=reading.reached_limit)
+        return Outcome("unfinished", usages, None, reading.reached_limit, has_failed=self._failed)
 
     def _usages(self) -> tuple[list[Usage], str | None]:
         try:

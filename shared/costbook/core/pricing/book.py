@@ -8,13 +8,12 @@ from decimal import Decimal
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
-from costbook.core import facts
 from costbook.core.model_names import full_name, identify, joined_tiers, tier_and_region
 from costbook.core.money import EXACT, ZERO
 from costbook.core.pricing.listing import free_price
 from costbook.core.pricing.lookup import END, Match, Moment, PriceLookup
 from costbook.core.pricing.rate_card import Priced, RateCard
-from costbook.core.pricing.rating import rating
+from costbook.core.pricing.rating import doubts_of, rating
 from costbook.core.usage.kinds import FEES, OF_MODEL, Metered, by_other_model, counts_of
 from costbook.core.usage.model import Usage
 
@@ -199,7 +198,7 @@ class PriceBook:
             for match in matches
             for tier in _tiers_served(match, service_tier)
         ]
-        times = max(_hold_times(match) for match in matches)
+        times = max((d.get("hold_times", 1) for m in matches for d in doubts_of(m)), default=1)
         thresholds = sorted({above for steps, _ in ladders for above in steps})
         no_output = all(_writes_nothing(match) for match in matches)
         ceilings = []
@@ -225,11 +224,6 @@ def _tiers_served(match: Match, service_tier: str | None) -> set[str | None]:
     tier, region = tier_and_region(service_tier)
     is_surely_discounted = tier in _DISCOUNT_TIERS and tier in match.price.service_tiers
     return {service_tier} if is_surely_discounted else {service_tier, region}
-
-
-def _hold_times(match: Match) -> int:
-    doubts = facts.about("uncertain", match.name) if match.source == "catalogue" else ()
-    return max((doubt.get("hold_times", 1) for doubt in doubts), default=1)
 
 
 def _writes_nothing(match: Match) -> bool:

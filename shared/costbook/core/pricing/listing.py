@@ -65,7 +65,7 @@ def find_listing(
     entry, is_named = catalogue.find(provider, model) or (None, False)
     is_anothers = entry and entry.resold and not any(facts.about("resale", name))
     is_its_own = is_named and not is_anothers
-    is_certain = not any(facts.about("uncertain", name))
+    is_certain = all("rate" in doubt for doubt in facts.about("uncertain", name))
 
     def applies(fact: facts.Fact) -> bool:
         if entry is None or not is_its_own:

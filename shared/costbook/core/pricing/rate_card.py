@@ -37,7 +37,7 @@ class _Rate(NamedTuple):
     shown: Decimal  # for a million tokens, or for one use
     each: Decimal
     needs_rounding: bool  # `each` has over twelve places
-    exact: bool = True
+    exact: bool
 
 
 # A kind with no rate pays another kind's. True: that is known to be right. Applied in order.
@@ -82,12 +82,12 @@ class RateCard:
         guessed: Collection[str] = (),
         each_call: str | None = None,
     ) -> None:
-        self._rates = table = _token_rates(rates)
+        self._rates = table = _token_rates(rates, guessed)
         self._prices_tokens = bool(table)
         for fee, (name, uses) in FEES.items():
             if (rate := rates.get(name)) is not None:
                 each = EXACT.divide(rate, uses)
-                table[fee] = _rate(rounded(each), each)._replace(exact=name not in guessed)
+                table[fee] = _rate(rounded(each), each, exact=name not in guessed)
         self._minimum_audio_seconds = minimum_audio_seconds
         self._audio_is_timed = "audio_seconds" in table and "input_audio_per_1m" not in rates
         self.each_call = [fee for fee in ("requests", each_call) if fee and fee in table]
@@ -156,9 +156,9 @@ class RateCard:
         return rounded(max(costs)) if costs else None
 
 
-def _token_rates(rates: Mapping[str, Decimal]) -> dict[str, _Rate]:
+def _token_rates(rates: Mapping[str, Decimal], guessed: Collection[str]) -> dict[str, _Rate]:
     table = {
-        kind: _rate(rate, EXACT.scaleb(rate, -6))
+        kind: _rate(rate, EXACT.scaleb(rate, -6), exact=f"{kind}_per_1m" not in guessed)
         for kind in TOKEN_KINDS
         if (rate := rates.get(f"{kind}_per_1m")) is not None
     }
@@ -178,8 +178,8 @@ def _token_rates(rates: Mapping[str, Decimal]) -> dict[str, _Rate]:
     return table
 
 
-def _rate(shown: Decimal, each: Decimal) -> _Rate:
-    return _Rate(shown=Decimal(plain(shown)), each=each, needs_rounding=each != rounded(each))
+def _rate(shown: Decimal, each: Decimal, *, exact: bool) -> _Rate:
+    return _Rate(Decimal(plain(shown)), each, needs_rounding=each != rounded(each), exact=exact)
 
 
 def _settled(cost: Decimal) -> Decimal:

@@ -47,6 +47,11 @@ def rating(match: Match, called: str, service_tier: str | None) -> Rating:
     return Rating(thresholds, cards, exact, knows_tier)
 
 
+def doubts_of(match: Match) -> list[facts.Fact]:
+    """What is known against a price. An operator's is taken as it is."""
+    return list(facts.about("uncertain", match.name)) if match.source == "catalogue" else []
+
+
 def _uplift(match: Match, name: str, region: str) -> tuple[Decimal, bool]:
     fact = next(f for f in facts.about("region", name) if re.match(f.get("regions", ""), region))
     times, is_known = Decimal(fact["times"]), fact.get("exact", False)
@@ -67,7 +72,7 @@ def _adjusted(
 
 
 def _card(match: Match, name: str, rates: dict[str, Decimal]) -> RateCard:
-    guessed, each_call = set(), None
+    guessed, each_call = {doubt["rate"] for doubt in doubts_of(match) if "rate" in doubt}, None
     for fact in facts.about("fee", name):
         each_call = each_call or fact.get("each_call")
         for field, rate in fact["rates"].items():

@@ -18,8 +18,8 @@ def read_cost(reading: Reading, usage: Any) -> None:
 
 def _stated(reading: Reading, usage: Any) -> Decimal | None:
     cost, ticks = get(usage, "cost"), get(usage, "cost_in_usd_ticks")
-    if type(ticks) is int:  # xAI
-        return reading.amount({"cost": EXACT.scaleb(ticks, -10)}, "cost")
+    if str(ticks).isdecimal():  # xAI. Protobuf's JSON writes a long integer as text.
+        return reading.amount({"cost": EXACT.scaleb(Decimal(ticks), -10)}, "cost")
     if get(cost, "total_cost") is not None:  # Perplexity
         return reading.amount(cost, "total_cost")
     if get(usage, "is_byok") is True:

@@ -25,6 +25,7 @@ KNOWN = names("""
     server_tool_use server_tool_use_details web_search_requests web_fetch_requests
     tool_calls_requested tool_calls_executed num_search_queries google_maps_grounding_requests
     seconds prompt_audio_seconds billable_audio_seconds output_audio_seconds
+    prompt_text_tokens prompt_image_tokens cached_prompt_text_tokens
     connector_tokens rerank_units pydantic_ai_gateway
 """)
 
@@ -109,6 +110,8 @@ def read_usage(reading: Reading, usage: Any) -> None:
     reads, writes = counts["cache_read_tokens"], counts["cache_write_tokens"]
     if reading.cost_usd is not None and writes == reads <= counts["input_tokens"] < reads + writes:
         counts["cache_write_tokens"] = 0  # OpenRouter reports Gemini's new cache as read too.
+    if get(usage, "server_side_tools_used"):  # xAI's, over gRPC
+        reading.used_unknown("server_side_tools")
     # Reports differ on whether xAI's seconds are the answer's, or the session's so far.
     reading.doubtful |= bool(get(usage, "billable_audio_seconds"))
     reconcile(reading, counts, total)
@@ -126,14 +129,14 @@ def counts_in(reading: Reading, usage: Any) -> dict[str, int]:
         "output_tokens": count(usage, "completion_tokens", "output_tokens"),
         "cache_read_tokens": count(inputs, "cached_tokens")
         or count(usage, "prompt_cache_hit_tokens", "cache_read_input_tokens", "cached_tokens")
-        or count(usage, "num_cached_tokens"),
+        or count(usage, "num_cached_tokens", "cached_prompt_text_tokens"),
         "cache_write_tokens": count(inputs, "cache_write_tokens", "cache_creation_tokens")
         or count(usage, "cache_creation_input_tokens"),
         "cache_write_1h_tokens": count(lifetimes, "ttl_1h_tokens", "ephemeral_1h_input_tokens"),
         "cache_write_12h_tokens": count(lifetimes, "ttl_12h_tokens"),
         "reasoning_tokens": count(outputs, "reasoning_tokens") or count(usage, "reasoning_tokens"),
         "input_audio_tokens": count(inputs, "audio_tokens"),
-        "input_image_tokens": count(inputs, "image_tokens"),
+        "input_image_tokens": count(inputs, "image_tokens") or count(usage, "prompt_image_tokens"),
         "input_video_tokens": count(inputs, "video_tokens"),
         "cache_audio_read_tokens": count(cached, "audio_tokens"),
         "cache_image_read_tokens": count(cached, "image_tokens", "cached_image_tokens"),

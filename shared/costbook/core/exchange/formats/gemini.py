@@ -8,6 +8,7 @@ from costbook.core.exchange.formats import anthropic, openai_chat
 from costbook.core.exchange.request import Body, Output, Request, whole
 from costbook.core.exchange.routes import Route
 from costbook.core.usage.gemini import SEARCH_BY_PROMPT, spellings
+from costbook.core.usage.model import Usage
 from costbook.core.usage.reading import get, listed, word
 
 _CALLERS_TOOLS = (*spellings("function_declarations"), *spellings("computer_use"))
@@ -45,8 +46,12 @@ def read_embedding(route: Route, body: Body) -> Request | None:
     if not route.model or get(body, "content", "requests") is None:
         return None
     request = Request(route.model)
-    request.prompt.add([get(each, "content") for each in listed(body, "requests") or [body]])
-    request.prompt.add([get(each, "title") for each in listed(body, "requests") or [body]])
+    inputs = listed(body, "requests") or [body]
+    contents = [get(each, "content") for each in inputs]
+    request.prompt.add([*contents, *(get(each, "title") for each in inputs)])
+    if all(word(part, "text") for content in contents for part in listed(content, "parts")):
+        # Many answers state no usage, and the hold is at the rate of video.
+        request.usage = Usage(input_tokens=request.prompt.tokens, estimated=True)
     return request
 
 

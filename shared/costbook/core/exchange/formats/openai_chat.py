@@ -43,8 +43,8 @@ def read_completion(route: Route, body: Body) -> Request | None:
 
 
 def read_as(route: Route, body: Body, model: str) -> Request:
-    if model.endswith(":free") and listed(body, "models"):  # Its fallbacks may cost anything.
-        return Request.of_unknown_cost(body)
+    if model.endswith(":free") and listed(body, "models"):
+        model = "openrouter/auto"  # Its fallbacks may cost anything.
     request = Request.of_text(model, body)
     provider = route.provider or identify(None, model)[0]
     request.output = _output(route, body, model, provider)
