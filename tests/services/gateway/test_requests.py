@@ -2,6 +2,9 @@
 
 import gzip
 import json
+import os
+import re
+import subprocess
 
 from costbook.cli.local.child import wait_for
 from tests.services.gateway.site import (
@@ -14,6 +17,7 @@ from tests.services.gateway.site import (
     refusal,
 )
 from tests.support.gateway import new_key
+from tests.support.servers import ROOT
 
 SCHEMA = {
     "type": "object",
@@ -119,6 +123,15 @@ def test_codex_is_refused_with_the_one_status_that_it_does_not_retry(site):
     answer = site.post(RESPONSES_PATH, CODEX, headers={"user-agent": "codex_cli_rs/0.153.4"})
     status, message = refusal(answer)
     assert status == 400 and "tenant-cap" in message
+
+
+def test_the_docs_curl_recipe(site):
+    [recipe] = re.findall(r"^curl .*?(?=```)", (ROOT / "docs/gateway.md").read_text(), re.M | re.S)
+    env = {"PATH": os.environ["PATH"], "GATEWAY": site.url, "KEY": site.key}
+    shown = subprocess.run(recipe, shell=True, env=env, capture_output=True, text=True).stdout
+    site.assert_booked_as_billed()
+    [(id, execution)] = site.stack.sql("select id, execution from finance.usage")
+    assert f"x-costbook-event-id: {id}" in shown and execution == "job-42"
 
 
 def test_a_body_may_be_packed_chunked_or_announced(site):
