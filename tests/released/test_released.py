@@ -63,6 +63,8 @@ def test_a_closed_month_exports_as_it_did_and_the_rest_has_list_costs(restored):
     restored.cli("prices", "discount", "house:*", "10")
     text = restored.cli("export", "--format", "csv", "--month", f"{month:%Y-%m}").stdout
     assert digest.endswith(sha256(text.encode()).hexdigest())
+    (file := restored.folder / "month.csv").write_text(text)
+    assert "Imported 0 rows" in restored.cli("import", file).stdout
     for view in ("entries", "daily_spend"):
         assert restored.sql(f"select sum(list_cost_usd) from finance.{view}") == [(9,)]
 

@@ -4,7 +4,9 @@ import json
 from datetime import UTC, date, datetime, timedelta
 
 import msgspec
+import pytest
 
+from costbook.core.errors import InvalidInputError
 from costbook.core.pricing.editions import (
     OLD_AFTER_DAYS,
     RefreshedCopy,
@@ -12,6 +14,7 @@ from costbook.core.pricing.editions import (
     copy_in_force,
     edition_of,
     installed_edition,
+    refreshed_copy,
 )
 from costbook.core.pricing.feed import read_catalogue
 from tests.support.feeds import feed
@@ -48,6 +51,20 @@ def test_a_forced_copy_stands_until_an_upgrade_brings_another():
     assert copy_in_force(stored("2020-01-01", forced_over=INSTALLED))
     earlier = INSTALLED._replace(noted_on=INSTALLED.noted_on - DAY)
     assert copy_in_force(stored("2020-01-01", forced_over=earlier)) is None
+
+
+def test_an_older_feed_is_refused_but_the_publisher_may_drop_models():
+    today, later = INSTALLED.noted_on, INSTALLED.noted_on + DAY
+    current = refreshed_copy(providers(later + DAY), None, None, force=False)
+    for checked_on, here, downloaded_on in (
+        (today, None, None),
+        (today - DAY, None, today),
+        (later, current, None),
+    ):
+        with pytest.raises(InvalidInputError, match="is older than the one here"):
+            refreshed_copy(providers(checked_on), here, downloaded_on, force=False)
+    copy = refreshed_copy(providers(today), None, today, force=False)
+    assert copy_in_force(msgspec.to_builtins(copy)) == copy
 
 
 def test_age():

@@ -36,9 +36,7 @@ async def test_reprice_applies_it_from_its_date_and_not_to_a_stated_cost(books):
     reprice = ("reprice", "--month", "2025-10", "--reason", "negotiated")
     books.cli(*reprice)
     assert totals(books) == ("1.42", "1.48")
-    assert books.sql("select distinct cost_source from finance.entries where kind = 'reprice'") == [
-        ("price-table",)
-    ]
+    assert (await books.total()).estimated_usd == 0
     books.cli("rebuild")
     assert totals(books) == ("1.42", "1.48") and await books.verified()
 
@@ -65,9 +63,7 @@ async def test_a_change_without_a_date_leaves_a_closed_month_alone(books):
     assert "from 2025-11-01" in books.cli("prices", "discount", "anthropic", "50").stdout
     books.cli("prices", "set", CALL["model"], "--output-per-1m", "30")
     books.cli("reprice", "--since", "2025-01-01", "--reason", "negotiated")
-    assert books.sql("select distinct corrects from finance.entries where calls = -1") == [
-        ("open",)
-    ]
+    assert books.sql("select corrects from finance.entries where calls = -1") == [("open",)]
     assert totals(books) == ("0.39", "0.54") and await books.verified()
 
 

@@ -112,6 +112,8 @@ async def test_setting_one_rate_shows_the_others_and_keeps_dated_versions(desk):
     assert await cost(desk, "gpt-4.1", cache_read_tokens=500_000) == Decimal("0.75")
     assert len(desk.json("prices", "show", "gpt-4.1")["versions"]) == 2
 
+    whole = desk.stack.cli("prices", "delete", "gpt-4.1", "--dry-run")
+    assert "the version from 2999-01-01 is removed" in whole.stderr
     delete = ("prices", "delete", "gpt-4.1", "--effective-from")
     assert "they are from the start, 2999-01-01" in desk.refusal(*delete, "2999-01-02")
     desk.run(*delete, "2999-01-01")

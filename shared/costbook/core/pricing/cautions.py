@@ -40,9 +40,10 @@ def cautions(
 
 
 def _about_dates(edit: Edit, now: datetime, open_since: datetime | None) -> Iterator[str]:
-    starts = edit.new_starts()
+    starts, earlier = edit.new_starts(), versions_of(edit.before)
     kept = set(map(start_of, versions_of(edit.after)))
-    for version in versions_of(edit.before) if edit.after else ():
+    # Deleting an entry's only version is no accident.
+    for version in earlier if edit.after or len(earlier) > 1 else ():
         if "effective_from" in version and start_of(version) not in kept:
             yield f"the version from {spoken(start_of(version))} is removed"
     if open_since and any(start < open_since for start in starts):

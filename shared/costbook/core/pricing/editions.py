@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from costbook.core.errors import InvalidInputError
 from costbook.core.pricing.feed import load_catalogue
 
 OLD_AFTER_DAYS = 45
@@ -61,6 +62,24 @@ def edition_of(providers: Any | None) -> Edition:
 @cache
 def installed_edition() -> Edition:
     return edition_of(None)
+
+
+def refreshed_copy(
+    providers: list[Any], current: RefreshedCopy | None, downloaded_on: date | None, *, force: bool
+) -> RefreshedCopy:
+    """Raises InvalidInputError if the feed is older than a copy that is here, unless `force`."""
+    edition, installed = edition_of(providers), installed_edition()
+    newest = max(installed, current.edition if current else installed)
+    is_older = edition < newest
+    if downloaded_on:  # The publisher may drop a model or a note, so one sign is not enough.
+        is_older = edition.noted_on < newest.noted_on and edition.models < newest.models
+    if is_older and not force:
+        raise InvalidInputError(
+            f"this catalogue ({edition}) is older than the one here ({newest}); "
+            "--force uses it anyway"
+        )
+    forced_over = installed if edition < installed else None
+    return RefreshedCopy(providers, edition, downloaded_on, forced_over)
 
 
 def copy_in_force(stored: Any | None) -> RefreshedCopy | None:

@@ -6,9 +6,8 @@ from typing import Any
 import msgspec
 
 from costbook.core.budgets.config import Setting
-from costbook.core.errors import InvalidInputError
 from costbook.core.pricing.book import PriceBook
-from costbook.core.pricing.editions import RefreshedCopy, edition_of, installed_edition
+from costbook.core.pricing.editions import RefreshedCopy, refreshed_copy
 from costbook.core.pricing.feed import read_catalogue
 from costbook.store.config import ConfigCache, changing
 from costbook.store.database import Database
@@ -38,8 +37,8 @@ async def replace_catalogue(
     config = await cache.refresh(db)
     copy = None
     if data is not None:
-        copy = _read_copy(data, config.catalogue, force)
-        copy.downloaded_on = datetime.now(UTC).date() if from_publisher else None
+        downloaded_on = datetime.now(UTC).date() if from_publisher else None
+        copy = refreshed_copy(read_catalogue(data), config.catalogue, downloaded_on, force=force)
     before, after = _rates(config.catalogue), _rates(copy)
     stored = msgspec.json.decode(msgspec.json.encode(copy))
     if not dry_run and stored != config.of("catalogue").get(()):
@@ -51,18 +50,6 @@ async def replace_catalogue(
         sorted(name for name in after if before.get(name, after[name]) != after[name]),
         sorted(before.keys() - after.keys()),
     )
-
-
-def _read_copy(data: bytes, current: RefreshedCopy | None, force: bool) -> RefreshedCopy:
-    providers = read_catalogue(data)
-    edition, installed = edition_of(providers), installed_edition()
-    newest = max(installed, current.edition if current else installed)
-    if edition < newest and not force:
-        raise InvalidInputError(
-            f"this catalogue ({edition}) is older than the one here ({newest}); "
-            "--force uses it anyway"
-        )
-    return RefreshedCopy(providers, edition, forced_over=installed if edition < installed else None)
 
 
 def _rates(copy: RefreshedCopy | None) -> dict[str, dict[str, Any]]:
