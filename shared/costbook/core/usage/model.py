@@ -98,8 +98,9 @@ def conclude(reading: Reading) -> Usage:
     """Raises UsageError if the usage is missing, cut short or impossible."""
     counts = reading.fees | {name: count for name, count in reading.counts.items() if count}
     doubtful = _share_cache(counts) | _add_other_models(reading, counts) | reading.doubtful
-    if re.search(SEARCH_BY_PROMPT, reading.called):
-        counts |= {fee: 1 for fee in ("web_searches", "map_searches") if counts.get(fee)}
+    for fee in ("web_searches", "map_searches"):
+        if fee in counts and re.search(SEARCH_BY_PROMPT, reading.called):
+            counts[fee] = 1
     if reading.cost_usd is None and (unknown := unknown_units(reading)):
         counts, doubtful = counts | unknown, True
     usage = _usage(reading, counts, estimated=doubtful and reading.cost_usd is None)

@@ -35,7 +35,7 @@ def get(source: Any, *names: str) -> Any:
 
 def fields_of(source: Any) -> Mapping[str, Any]:
     """Every field of a dict or an SDK's object."""
-    if isinstance(source, Mapping):
+    if type(source) is dict or isinstance(source, Mapping):
         return source
     return getattr(source, "__dict__", {}) | (getattr(source, "__pydantic_extra__", None) or {})
 
