@@ -11,7 +11,7 @@ import pytest
 from google import genai
 from google.genai import errors as genai_errors
 
-from tests.services.gateway.site import CHAT, MESSAGE, RESPONSE
+from tests.services.gateway.site import CHAT, HELLO, MESSAGE, RESPONSE
 from tests.support.gateway import PROVIDER_KEYS, new_key
 from tests.support.provider import Reply
 
@@ -79,6 +79,24 @@ def test_every_call_is_answered_and_booked_as_billed(site, provider):
         sent = f"{request.headers}{request.query}"
         assert site.key not in sent
         assert sum(key in sent for key in PROVIDER_KEYS.values()) == 1
+
+
+def test_embeddings_forms_and_token_counts_pass_too(site, provider):
+    site.cap(5)
+    clients = Clients(site.url, site.key)
+    clients.openai.embeddings.create(model="text-embedding-3-small", input=["a", "b"])
+    assert clients.anthropic.messages.count_tokens(
+        model=MESSAGE["model"], messages=HELLO
+    ).input_tokens
+    assert clients.gemini.models.count_tokens(model="gemini-2.5-flash", contents="Hi").total_tokens
+    site.assert_booked_as_billed()
+
+    recording = ("réunion.wav", bytes(range(256)))
+    clients.openai.audio.transcriptions.create(
+        model="whisper-1", file=recording, timestamp_granularities=["word", "segment"]
+    )
+    assert recording[1] in provider.traffic[-1].data
+    assert site.booked(2, "model")[1] == ("whisper-1",)
 
 
 def test_two_replicas_keep_the_bill_under_one_cap(site, provider):

@@ -165,6 +165,13 @@ def test_a_body_that_is_too_large_is_refused_without_being_read(site, provider):
     assert provider.traffic == []
 
 
+def test_hundreds_of_calls_that_wait_for_room_are_all_answered(site, provider):
+    site.stack.budgets('[budgets.few]\nscope = "tenant"\nmax_usd = 5\nmax_in_flight = 20\n')
+    connections = [site.connect(f"POST {MESSAGES_PATH}", MESSAGE) for _ in range(300)]
+    assert all(b" 200 " in connection.recv(100) for connection in connections)
+    site.assert_booked_as_billed()
+
+
 def test_one_tenants_open_requests_leave_room_for_others(site, provider):
     url = site.start(max_tenant_bytes=200_000).url
     provider.then(stall_after=2)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Iterable
 
 from aiohttp import web
@@ -16,6 +17,9 @@ from costbook.gateway.proxy.upstream import Target, Upstream, target_of
 
 log = logging.getLogger("costbook")
 
+# A call that waits for room keeps asking, so one tenant's thousands would slow everyone's checks.
+# Past this many, its calls wait here in turn.
+_MOST_ASKING = 256
 _NO_UPSTREAMS = "none, as it was started with no provider's key, such as OPENAI_API_KEY"
 
 
@@ -29,6 +33,7 @@ class Proxy:
         self._identify, self._bodies = identify, bodies or Bodies()
         self._sender = Sender()
         self._relays: dict[asyncio.Task[web.StreamResponse], Relay] = {}
+        self._asking = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(_MOST_ASKING))
         self._is_closing = False
 
     @property
@@ -44,7 +49,8 @@ class Proxy:
                 body = await self._bodies.read(request, count)
                 await caller.admit(body)
                 relay = Relay(request, target, caller, self._sender)
-                await relay.hold(body)
+                async with self._asking[caller.tenant]:
+                    await relay.hold(body)
                 return await self._run(relay)
         except CostbookError as refusal:
             error = refusal
