@@ -14,7 +14,7 @@ Command = typer.Typer | Callable[..., None]
 _COMMANDS = {
     "Run": {
         "up": "Run Postgres, NATS and the services on this machine, until Ctrl-C.",
-        "run": "Meter and cap an unmodified Python program, as one execution.",
+        "run": "Meter and cap an unmodified program in any language, as one execution.",
         "demo": "Show budgets being enforced on a throwaway stack. Needs no API key.",
         "ledger": "Run a ledger, which writes usage from the stream into Postgres.",
         "enforcer": "Run an enforcer, which answers checks and broadcasts exhaustion.",

@@ -12,13 +12,14 @@ import time
 from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from costbook.cli.local.child import try_lock
 from costbook.cli.local.signals import handling, interrupt_once
 from costbook.cli.output import escaped, to_stderr
+from costbook.cli.private_gateway.listener import private_gateway
 from costbook.core.admission.requests import Check
 from costbook.core.errors import InvalidInputError, UnavailableError
 from costbook.core.money import ZERO, dollars, usd
@@ -35,8 +36,9 @@ _FORWARDED = (
 _FLUSH_SECONDS = 30
 _START_SECONDS = 120
 _NO_CALLS = (
-    "nothing was metered: no model was called over HTTP from Python, and costbook.sdk booked "
-    "nothing. Other languages are not capped, nor is `python -I`, `-E` or `-S`."
+    "nothing was metered. If the command did call a model, that call failed or was not capped. "
+    "Outside Python, only calls to the address in OPENAI_BASE_URL, ANTHROPIC_BASE_URL or "
+    "GOOGLE_GEMINI_BASE_URL are capped, and not those to one in the program's code or settings."
 )
 
 
@@ -62,8 +64,12 @@ def run(
         str | None,
         typer.Option(metavar="USD", help="The worst case of an image, a recording or a batch."),
     ] = None,
+    no_gateway: Annotated[
+        bool,
+        typer.Option("--no-gateway", help="Leave the base URLs alone, and so cap only Python."),
+    ] = False,
 ) -> None:
-    options = {
+    options: dict[str, Any] = {
         "lower_output_limit": lower_output_limit,
         "hold_usd": None if hold_usd is None else str(usd(hold_usd, "--hold-usd")),
     }
@@ -79,7 +85,10 @@ def run(
                 OPTIONS_VARIABLE: json.dumps(options),
                 "PYTHONPATH": os.pathsep.join(paths),
             }
-            status = _wait_for(command, variables)
+            with contextlib.ExitStack() as gateways:
+                if not no_gateway:
+                    variables |= gateways.enter_context(private_gateway(book, options, _say))
+                status = _wait_for(command, variables)
             try:
                 book.flush(_FLUSH_SECONDS)  # also sends what a killed process left in its spool
             except UnavailableError as error:

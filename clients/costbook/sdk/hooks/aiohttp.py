@@ -29,6 +29,7 @@ async def _request(original: Any, session: Any, arguments: Any, options: Any) ->
     url = _full_url(session, options)
     if (tap := tap_for(options["method"].upper(), url, headers)) is None:
         return await original(**options)
+    headers.update(tap.added_headers)
 
     def with_body(target: str, body: bytes) -> dict[str, Any]:
         changed = headers.copy()

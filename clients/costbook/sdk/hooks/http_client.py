@@ -42,6 +42,7 @@ def _request(original: Any, connection: Any, arguments: Any, options: Any) -> No
     def send(target: str, body: bytes | None) -> None:
         """`target` is a full URL. Without a body, the request goes with its own."""
         changed = {"accept-encoding": "gzip"} if "accept-encoding" in headers else {}
+        changed |= tap.added_headers
         if body is not None:
             changed |= aws.headers_for(target, headers, body)
         dropped = {*changed, *(() if body is None else ("transfer-encoding",))}

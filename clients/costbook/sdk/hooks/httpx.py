@@ -170,6 +170,7 @@ class _Hook:
     def _options(self, tap: Tap, request: Any, options: dict[str, Any]) -> dict[str, Any]:
         if tap.body is not None:
             request = self._with_body(request, tap.body, str(request.url))
+        request.headers.update(tap.added_headers)
         return options | {"request": request, "stream": True}
 
     def _with_body(self, request: Any, body: bytes, url: str) -> Any:

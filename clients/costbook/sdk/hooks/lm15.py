@@ -31,7 +31,7 @@ def _stream(original: Any, _: object, arguments: Any, options: Any) -> Any:
         return original(request)
     with tap.waiting(), sending(tap):
         try:
-            response = original(_with_body(request, tap.body, request.url))
+            response = original(_to_send(request, tap))
         except Exception as error:
             tap.was_sent = type(error).__name__ not in _NOT_SENT
             raise
@@ -60,7 +60,7 @@ async def _aopen(original: Any, tap: Tap, request: Any) -> Any:
         return await original(request)
     with tap.waiting(is_async=True), sending(tap):
         try:
-            response = await original(_with_body(request, tap.body, request.url))
+            response = await original(_to_send(request, tap))
         except Exception as error:
             tap.was_sent = type(error).__name__ not in _NOT_SENT
             raise
@@ -104,6 +104,11 @@ def _outgoing(request: Any, post: Any) -> Outgoing:
 def _with_body(request: Any, body: bytes | None, url: str) -> Any:
     """The transport adds the length itself."""
     return request if body is None else dataclasses.replace(request, url=url, body=body)
+
+
+def _to_send(request: Any, tap: Tap) -> Any:
+    request = _with_body(request, tap.body, request.url)
+    return dataclasses.replace(request, headers=[*request.headers, *tap.added_headers.items()])
 
 
 def _like(response: Any, tap: Tap, chunks: Any, release: Any) -> Any:

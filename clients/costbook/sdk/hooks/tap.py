@@ -5,6 +5,7 @@ import socket
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 from costbook.core.exchange.answer import Answer
@@ -30,6 +31,7 @@ class Tap:
 
     needs_body = False
     body: bytes | None = None  # to send, in place of the request's own
+    added_headers: Headers = MappingProxyType({})
     was_sent = True  # a hook clears this if the request cannot have reached the provider
     answer: Answer | None = None
     stream: Callable[[], Any] | None = None  # a weak reference to the stream that the caller reads

@@ -3,7 +3,6 @@
 import os
 import re
 from dataclasses import replace
-from typing import NamedTuple
 
 from pydantic import (
     BaseModel,
@@ -20,36 +19,10 @@ from costbook.core.errors import InvalidInputError
 from costbook.core.exchange.providers import provider_at
 from costbook.gateway.proxy.bodies import MAX_BODY_BYTES, MAX_TENANT_BYTES
 from costbook.gateway.proxy.upstream import Api, Upstream
+from costbook.gateway.proxy.usual import USUAL
 from costbook.store.tokens import PREFIX
 
 _VARIABLES = "COSTBOOK_GATEWAY_"
-
-
-class _Usual(NamedTuple):
-    """An upstream that needs only the variables which its provider's own clients read."""
-
-    upstream: Upstream
-    url_variable: str
-    key_variables: tuple[str, ...]
-
-
-_USUAL = {
-    "openai": _Usual(
-        Upstream("openai", "https://api.openai.com", "openai", "openai"),
-        "OPENAI_BASE_URL",
-        ("OPENAI_API_KEY",),
-    ),
-    "anthropic": _Usual(
-        Upstream("anthropic", "https://api.anthropic.com", "anthropic", "anthropic"),
-        "ANTHROPIC_BASE_URL",
-        ("ANTHROPIC_API_KEY",),
-    ),
-    "gemini": _Usual(
-        Upstream("gemini", "https://generativelanguage.googleapis.com", "gemini", "google"),
-        "GOOGLE_GEMINI_BASE_URL",
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-    ),
-}
 
 
 class UpstreamSettings(BaseModel):
@@ -73,7 +46,7 @@ class Settings(BaseSettings):
     allow: str = ""  # further fields and kinds of tool that a body may have, with commas
 
     def named_upstreams(self) -> list[Upstream]:
-        usual = {name: UpstreamSettings() for name in _USUAL if _default_upstream(name).key}
+        usual = {name: UpstreamSettings() for name in USUAL if _default_upstream(name).key}
         return [_upstream(name, given) for name, given in (usual | self.upstreams).items()]
 
 
@@ -91,7 +64,7 @@ def read_settings() -> Settings:
 
 def _default_upstream(name: str) -> Upstream:
     """What the usual variables say. Their key may be another seller's, so its address comes too."""
-    if (usual := _USUAL.get(name)) is None:
+    if (usual := USUAL.get(name)) is None:
         return Upstream(name, "", "openai", name)
     for variable in usual.key_variables:
         # A shell that calls the gateway has a Costbook token there, which no provider may get.
@@ -103,8 +76,8 @@ def _default_upstream(name: str) -> Upstream:
 
 def _upstream(name: str, given: UpstreamSettings) -> Upstream:
     variable, default = f"{_VARIABLES}UPSTREAMS__{name.upper()}", _default_upstream(name)
-    if given.key and name in _USUAL:
-        default = _USUAL[name].upstream
+    if given.key and name in USUAL:
+        default = USUAL[name].upstream
     url = str(given.url or default.url).rstrip("/")
     key = (given.key.get_secret_value() if given.key else default.key).strip()
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):

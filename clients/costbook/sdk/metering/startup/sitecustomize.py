@@ -38,7 +38,8 @@ class _Trigger:
         except ImportError as error:
             problem = (
                 f"costbook run cannot cap {name} in {sys.executable}: {error}. "
-                "Install costbook in that Python's environment."
+                "Install costbook in that Python's environment, or put `env -u PYTHONPATH` before "
+                "the command to cap only the calls that go through the gateway."
             )
             if name in _MODEL_LIBRARIES:
                 # Not an ImportError, which a program may take to mean that it is optional.
@@ -52,6 +53,10 @@ class _Trigger:
 
 
 def _start() -> None:
+    # Without Costbook, only the gateway can cap this process.
+    finders = [each for each in sys.meta_path if hasattr(each, "find_spec")]
+    if any(finder.find_spec("costbook", None) for finder in finders):
+        __import__("costbook_base_urls").restore()
     sys.meta_path.insert(0, trigger := _Trigger())
     for name in _NETWORK_LIBRARIES.intersection(sys.modules):  # a .pth file may have imported one
         if trigger in sys.meta_path:

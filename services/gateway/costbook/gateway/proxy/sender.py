@@ -40,4 +40,5 @@ class Sender:
 @lru_cache(maxsize=256)
 def _proxy_for(scheme: str, host: str) -> str | None:
     """From HTTPS_PROXY and NO_PROXY. aiohttp's `trust_env` would use a thread for each request."""
-    return None if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(scheme)
+    proxy = None if urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy

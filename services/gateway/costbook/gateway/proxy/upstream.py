@@ -36,6 +36,8 @@ class Target:
 
     def url(self, query: str) -> str:
         base, path = self.upstream.url, self.path
+        if path == "/messages":  # Vercel's `ai` takes ANTHROPIC_BASE_URL to have the version.
+            path = "/v1/messages"
         if path.startswith("/v1/"):  # Sellers give their address with the version, or without.
             base = base.removesuffix("/v1")
         return f"{base}{path}?{query}" if query else base + path

@@ -1,0 +1,1 @@
+"""The gateway inside `costbook run`, which caps the programs that are not Python."""

@@ -1,0 +1,30 @@
+"""The three usual providers, with the variables that their own clients read."""
+
+from typing import NamedTuple
+
+from costbook.gateway.proxy.upstream import Upstream
+
+
+class Usual(NamedTuple):
+    upstream: Upstream
+    url_variable: str
+    key_variables: tuple[str, ...]
+
+
+USUAL = {
+    "openai": Usual(
+        Upstream("openai", "https://api.openai.com", "openai", "openai"),
+        "OPENAI_BASE_URL",
+        ("OPENAI_API_KEY",),
+    ),
+    "anthropic": Usual(
+        Upstream("anthropic", "https://api.anthropic.com", "anthropic", "anthropic"),
+        "ANTHROPIC_BASE_URL",
+        ("ANTHROPIC_API_KEY",),
+    ),
+    "gemini": Usual(
+        Upstream("gemini", "https://generativelanguage.googleapis.com", "gemini", "google"),
+        "GOOGLE_GEMINI_BASE_URL",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    ),
+}
