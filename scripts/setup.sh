@@ -37,6 +37,7 @@ is_installed() {
         compgen -G '/usr/local/opt/postgresql*/bin/initdb' >/dev/null
       ;;
     python3-venv) find_python >/dev/null ;;
+    nodejs) has node ;;
     *) has "$1" ;;
   esac
 }
@@ -81,6 +82,7 @@ install_with_brew() {
     case $package in
       postgresql) run brew install postgresql@17 ;;
       python3-venv) run brew install python ;;
+      nodejs | npm) run brew install node ;;
       chromium) run brew install --cask chromium ;;
       *) run brew install "$package" ;;
     esac
@@ -111,4 +113,13 @@ install_costbook() {
   run .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
     --constraint constraints.txt --editable ".[$1]"
   echo "$wanted" >"$stamp"
+}
+
+# Takes the folder of a package.json. No package's own install script is run.
+install_npm_packages() {
+  install_programs nodejs npm
+  if ! cmp -s "$1/package.json" "$1/node_modules/.installed"; then
+    run npm install --prefix "$1" --no-package-lock --ignore-scripts --no-audit --no-fund
+    cp "$1/package.json" "$1/node_modules/.installed"
+  fi
 }

@@ -47,5 +47,13 @@ def count(request):
     return Whole({"totalTokens": request.count(*_INPUT)})
 
 
+def upload(request):
+    """The first request is told where to send the file."""
+    if "upload_id" not in request.query:
+        url = f"{request.provider.url}{request.path}?upload_id=1"
+        return Whole({}, headers={"x-goog-upload-url": url})
+    return Whole({"file": {"name": "files/uploaded"}}, headers={"x-goog-upload-status": "final"})
+
+
 PAID = {r"POST .*/models/([^/:]+):(generateContent|streamGenerateContent)": generate}
-FREE = {r"POST .*/models/[^/:]+:countTokens": count}
+FREE = {r"POST .*/models/[^/:]+:countTokens": count, r"POST /upload/v1beta/files": upload}
