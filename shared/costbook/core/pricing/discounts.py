@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from decimal import Decimal
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from costbook.core import facts
@@ -30,6 +31,7 @@ class Discount(NamedTuple):
 
 
 NO_DISCOUNT = Discount("", ZERO)
+_percent_off = attrgetter("percent_off")
 
 
 class NetPrices:
@@ -45,8 +47,14 @@ class NetPrices:
         entries = (*prices.values(), *discounts.values()) if discounts else ()
         # Between two of these no discount or alias changes, so answers are kept for each span.
         self._changes = sorted({BEGINNING, *(start_of(v) for e in entries for v in versions_of(e))})
+        self._snapshots: dict[Name, list[str]] = {}
+        for name in discounts:
+            provider, model = _name_of(name)
+            if undated(model) != model:
+                self._snapshots.setdefault((provider, undated(model)), []).append(name)
         self._cached_choice = lru_cache(MAX_CACHED)(self._choose)
         self._cached_least = lru_cache(MAX_CACHED)(self._least)
+        self._cached_least_from = lru_cache(MAX_CACHED)(self._least_from)
 
     def discount(
         self, provider: str | None, model: str, response_model: str | None, at: datetime
@@ -108,21 +116,29 @@ class NetPrices:
     def _least(self, provider: str | None, model: str, uses_others: bool, at: datetime) -> Discount:
         """Over every model that may answer the call, or do part of its work."""
         names = self._names(identify(provider, model.lower()), at)
-        seller, same = _seller(names), _models(names)
-        if seller in STATE_THEIR_COSTS:
+        if (seller := _seller(names)) in STATE_THEIR_COSTS:
             return NO_DISCOUNT
-        uses_others = uses_others or any(facts.about("router", full_name(*names[-1])))
-        # A deployment with a price of its own may be answered by any model.
-        anything = uses_others or self._has_own_price(names[0], at)
-        found = [self._choose(provider, model, None, at)]
-        for name in self.discounts:
-            owner, other = identify(None, name)
-            may_answer = anything or undated(other) in same
-            if owner in (seller, None) and other != "*" and may_answer:
-                found.append(self._choose(provider, model, name, at))
-        if uses_others:
-            found.append(self._first_in_force([(seller, "*")], at))
-        return min(found, key=lambda each: each.percent_off)
+        own = self._choose(provider, model, None, at)
+        snapshots = (
+            name
+            for stem in _models(names)
+            for owner in (seller, None)
+            for name in self._snapshots.get((owner, stem), ())
+        )
+        found = [own, *(self._choose(provider, model, name, at) for name in snapshots)]
+        is_router = any(facts.about("router", full_name(*names[-1])))
+        # A deployment with a price but no discount of its own gets that of whatever answers.
+        takes_any = own.name in ("", f"{seller}:*") and self._has_own_price(names[0], at)
+        if uses_others or is_router or takes_any:
+            found.append(self._cached_least_from(seller, at))
+        return min(found, key=_percent_off)
+
+    def _least_from(self, seller: str | None, at: datetime) -> Discount:
+        """Over all of a provider's models."""
+        whole = (seller, "*")
+        names = (name for name in map(_name_of, self.discounts) if name[0] in (seller, None))
+        found = (self._first_in_force([name, whole], at) for name in (whole, *names))
+        return min(found, key=_percent_off)
 
     def _names(self, name: Name, at: datetime) -> list[Name]:
         """The name, those that its aliases lead through, and the catalogue's for the last."""
@@ -150,6 +166,10 @@ class NetPrices:
             if percents and (percents[-1] or not any(percents)):
                 return Discount(name, percents[-1])
         return NO_DISCOUNT
+
+
+def _name_of(entry: str) -> Name:
+    return identify(None, entry)
 
 
 def _seller(names: list[Name]) -> str | None:
