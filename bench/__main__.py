@@ -13,6 +13,7 @@ PARTS = (
     "path",
     "interfaces",
     "metering",
+    "gateway",
     "streams",
     "scale",
     "pages",

@@ -21,7 +21,9 @@ _SENTENCE = "The quick brown fox jumps over the lazy dog, and then it rests. "
 def prompt(size, **more):
     """A conversation of turns of about 1 KB."""
     turn = {"role": "user", "content": _SENTENCE * 15}
-    body = {"model": "gpt-4.1", "messages": [turn] * (size // 1000), "max_tokens": 500}
+    turns, rest = divmod(size, 1000)
+    last = [turn | {"content": turn["content"][:rest]}] if rest else []
+    body = {"model": "gpt-4.1", "messages": [turn] * turns + last, "max_tokens": 500}
     return json.dumps(body | more).encode()
 
 
