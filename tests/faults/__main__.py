@@ -1,4 +1,4 @@
-"""The long run: every fault, many times over, on one machine and on a cluster."""
+"""The long run: every fault, many times over, on one machine, a cluster and two gateways."""
 
 import argparse
 import asyncio
@@ -11,13 +11,18 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.faults.faults import CLUSTER, MACHINE
-from tests.faults.sites import Cluster, Machine
+from tests.faults.faults import CLUSTER, GATEWAYS, MACHINE
+from tests.faults.gateway_trial import GatewayTrial
+from tests.faults.sites import Cluster, Gateways, Machine
 from tests.faults.trial import Trial
 
 _RECORDS_PER_SECOND = 3000
 # Each site, its faults, and its share of the events.
-_PLANS = {"machine": (Machine, MACHINE, 0.8), "cluster": (Cluster, CLUSTER, 0.2)}
+_PLANS = {
+    "machine": (Machine, MACHINE, 0.8),
+    "cluster": (Cluster, CLUSTER, 0.2),
+    "gateways": (Gateways, GATEWAYS, 0.002),
+}
 
 
 def main():
@@ -58,7 +63,9 @@ def _run(kind, plan, seed, least_events):
             yield fault
 
     with kind(folder, fsync=True) as site:
-        trial = Trial(site, seed, _RECORDS_PER_SECOND)
+        trial = (
+            GatewayTrial(site, seed) if kind is Gateways else Trial(site, seed, _RECORDS_PER_SECOND)
+        )
         found = asyncio.run(trial.run(announced(), least_events))
     if found.wrong:
         print(f"{kind.name} FAILED: {found.summary()}", file=sys.stderr)

@@ -49,6 +49,10 @@ class Audit:
         if ids := sorted(ids, key=str):
             self.wrong[name] = ids
 
+    def verify(self, stack):
+        verified = stack.cli("verify", check=False)
+        self.require("verify", verified.stdout.splitlines() or ["?"] if verified.returncode else ())
+
     def count(self, name):
         return len(self.wrong.get(name, ()))
 
@@ -112,8 +116,7 @@ def audit(stack, journals, poisons):
     result.require("miscounted", (key for key in totals if counters.get(key) != totals[key]))
     quarantined = [body for (body,) in stack.sql("select body from costbook.quarantine")]
     result.require("quarantine", set(quarantined) ^ set(poisons))
-    verified = stack.cli("verify", check=False)
-    result.require("verify", verified.stdout.splitlines() or ["?"] if verified.returncode else ())
+    result.verify(stack)
     return result
 
 

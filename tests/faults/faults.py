@@ -22,6 +22,7 @@ from costbook.wire import subjects
 from tests.faults.journal import Charge
 from tests.faults.servers import signal_family
 from tests.faults.sites import SERVICES
+from tests.faults.trial import STUCK_SECONDS
 from tests.faults.worker import LEASE_SECONDS
 from tests.support.eventually import eventually
 from tests.support.workers import Raw
@@ -39,6 +40,7 @@ class Fault(NamedTuple):
 
 MACHINE: list[Fault] = []
 CLUSTER: list[Fault] = []
+GATEWAYS: list[Fault] = []
 
 
 def fault(faults, name, times, *arguments, short=True):
@@ -315,3 +317,46 @@ async def restart_in_turn(trial):
 
 fault(CLUSTER, "Enforcer frozen", 2, "enforcer", short=False)(freeze_replica)
 fault(CLUSTER, "Ledger killed", 2, "ledger", short=False)(kill_replica)
+
+
+@fault(GATEWAYS, "Both gateways killed with answers that NATS never got", 4)
+async def kill_gateways_in_outage(trial, meanwhile=None):
+    """Those answers are then only in the gateways' spools."""
+    site, calls = trial.site, trial.callers.calls
+
+    async def struck_mid_call():
+        earlier = sum(call.outcome == "answered" for call in calls)
+        site.nats[0].kill()
+        await asyncio.sleep(2 * _OUTAGE_SECONDS)
+        if sum(call.outcome == "answered" for call in calls) > earlier + 1:
+            return True
+        site.nats[0].start()
+        await trial.probe("an outage that found no call open")
+
+    await eventually(struck_mid_call, STUCK_SECONDS)
+    for gateway in site.replicas["gateway"]:
+        gateway.kill()
+    if meanwhile:
+        meanwhile()
+    site.nats[0].start()
+    for index in (0, 1):
+        site.start("gateway", index)
+    yield
+
+
+@fault(GATEWAYS, "Gateways restarted in turn", 2)
+async def restart_gateways(trial):
+    for index in (0, 1):
+        assert trial.site.replicas["gateway"][index].stop() == 0
+        trial.site.start("gateway", index)
+    yield
+
+
+fault(GATEWAYS, "Gateway killed", 12, "gateway")(kill_replica)
+fault(GATEWAYS, "Enforcer killed", 4, "enforcer")(kill_replica)
+fault(GATEWAYS, "Ledger killed", 4, "ledger")(kill_replica)
+fault(GATEWAYS, "NATS killed", 3, False, short=False)(kill_nats)
+fault(GATEWAYS, "NATS killed and its store lost", 3, True)(kill_nats)
+fault(GATEWAYS, "Postgres killed", 3)(kill_postgres)
+fault(GATEWAYS, "Connections cut just after a commit", 4, short=False)(cut_after_commit)
+fault(GATEWAYS, "Every process killed at once", 2, short=False)(kill_everything)

@@ -12,7 +12,9 @@ from costbook.cli.local.postgres import USER, Postgres
 from costbook.store.migrate import migrate
 from tests.faults.proxy import Proxy
 from tests.faults.servers import PgBouncer, Standby, nats_cluster, signal_family
+from tests.support.gateway import gateway_env
 from tests.support.ports import free_port
+from tests.support.provider import Provider
 from tests.support.stack import Stack
 
 DATABASE = "costbook"
@@ -25,14 +27,16 @@ _SETTINGS = {"max_wal_size": "128MB", "wal_keep_size": "256MB", "max_connections
 class Site(contextlib.ExitStack):
     """`stack` reaches Postgres as the services do; `replicas` has each service's processes."""
 
+    services = SERVICES
+
     def __init__(self, folder, *, fsync):
         super().__init__()
         self.folder = folder
         self.password = secrets.token_hex(8)
         settings = _SETTINGS | {"fsync": "on" if fsync else "off"}
         self.postgres = Postgres(folder / "postgres-0", free_port(), self.password, settings)
-        self.ports = {name: [free_port(), free_port()] for name in SERVICES}
-        self.replicas = {name: [None, None] for name in SERVICES}
+        self.ports = {name: [free_port(), free_port()] for name in self.services}
+        self.replicas = {name: [None, None] for name in self.services}
 
     def __enter__(self):
         try:
@@ -50,7 +54,7 @@ class Site(contextlib.ExitStack):
             self.callback(self.stack.close)
             self.start_services()
             token = self.stack.cli("tokens", "create", "faults", "--role", "worker").stdout.strip()
-            apis = " ".join(process.url for process in self.replicas["api"])
+            apis = " ".join(process.url for process in self.replicas.get("api", ()))
             self.worker_env = self.stack.env | {"COSTBOOK_TOKEN": token, "API_URLS": apis}
         except BaseException:
             self.close()
@@ -69,7 +73,9 @@ class Site(contextlib.ExitStack):
             child.wait_until_ready()
 
     def start_services(self):
-        started = [self.start(name, index, wait=False) for name in SERVICES for index in (0, 1)]
+        started = [
+            self.start(name, index, wait=False) for name in self.services for index in (0, 1)
+        ]
         for process in started:
             process.wait_until_ready()
 
@@ -92,6 +98,18 @@ class Machine(Site):
         self.proxy = Proxy(self.postgres.port)
         self.callback(self.proxy.close)
         return f"{HOST}:{self.proxy.port}", {}
+
+
+class Gateways(Machine):
+    """Two gateways on one spool folder, in front of a stand-in provider."""
+
+    name = "Through gateways"
+    services = ("ledger", "enforcer", "gateway")
+
+    def start_servers(self):
+        hosts, env = super().start_servers()
+        self.provider = self.enter_context(Provider())
+        return hosts, env | gateway_env(self.provider.url)
 
 
 class Cluster(Site):

@@ -22,6 +22,14 @@ STUCK_SECONDS = 60
 _KINDS = ("worker", "worker", "http_worker")
 
 
+async def strike_in_turn(trial, faults):
+    await trial.probe("the start")
+    for fault in faults:
+        await asyncio.sleep(trial.random.uniform(0.05, 0.2))
+        async with fault.strike(trial) as spared:
+            trial.recoveries[fault].append(await trial.probe(fault.name, spared))
+
+
 class Trial:
     def __init__(self, site, seed, records_per_second):
         self.site, self.random = site, random.Random(seed)
@@ -39,11 +47,7 @@ class Trial:
         try:
             for index in range(len(_KINDS)):
                 await self.start_worker(index)
-            await self.probe("the start")
-            for fault in faults:
-                await asyncio.sleep(self.random.uniform(0.05, 0.2))
-                async with fault.strike(self) as spared:
-                    self.recoveries[fault].append(await self.probe(fault.name, spared))
+            await strike_in_turn(self, faults)
             while sum(self._recorded.values()) < least_events:
                 await asyncio.sleep(0.2)
                 await self.probe("the last fault")

@@ -83,6 +83,7 @@ class Request:
     client_port: int
     reply: Reply = field(default_factory=Reply)
     in_batch: bool = False
+    cost_usd: Decimal = Decimal(0)  # what it has been billed
 
     def count(self, *fields):
         """The input's tokens, with those of the files and earlier answers that it names by id."""
@@ -105,7 +106,9 @@ class Request:
         if stream and reply.stall_after is not None:
             billed_words = min(words, reply.stall_after)
         cost_usd = listed.cost_usd(inputs, reply.cached_tokens, reasoning + billed_words)
-        self.provider.charges.append(cost_usd / (2 if self.in_batch else 1) + Decimal(fees_usd))
+        charge = cost_usd / (2 if self.in_batch else 1) + Decimal(fees_usd)
+        self.provider.charges.append(charge)
+        self.cost_usd += charge
         pieces = [WORD] * words if reply.text is None else [reply.text]
         is_cut = words < reply.words
         return Answer(model, inputs, reply.cached_tokens, reasoning, words, pieces, is_cut)
