@@ -11,7 +11,7 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 
 from costbook.store import config, database
-from costbook.store.ledger import projection
+from costbook.store.ledger import verification
 from costbook.store.reports import rollups
 
 _AT_ONCE = 100_000
@@ -86,7 +86,7 @@ async def fill(db, events, *, since=None, until=None):
             await db.execute("select costbook.lock(1, '30s')")
             end = min(start + _AT_ONCE, first + events)
             await db.execute(_INSERT, given | {"start": start, "end": end})
-    await projection.rebuild(db, "bench")
+    await verification.rebuild(db, "bench")
     await db.execute(
         """
         insert into costbook.executions

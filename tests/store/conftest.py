@@ -17,7 +17,7 @@ from costbook.store import database
 from costbook.store.admission import batches, holds
 from costbook.store.budgets.edits import Editor
 from costbook.store.config import ConfigCache
-from costbook.store.ledger import log, projection
+from costbook.store.ledger import log, verification
 from costbook.wire.codec import build
 from tests.support import servers
 from tests.support.books import Books
@@ -59,7 +59,7 @@ class Desk:
         assert await holds.lapse_overdue(self.db, self.cache) == 1
 
     async def verify(self):
-        assert (await projection.verify(self.db)).differences == []
+        assert (await verification.verify(self.db)).differences == []
 
     def notices(self, kind):
         query = "select body from costbook.notices where body ->> 'kind' = %s order by id"

@@ -28,6 +28,7 @@ _COMMANDS = {
     "Budgets and prices": {
         "status": "Show each budget's fullest keys, and whatever needs a person.",
         "budgets": "Set and list budgets, and grant more.",
+        "grants": "List what was granted, and take a grant back.",
         "prices": "See and set what models cost.",
         "approvals": "Let paused work go on, or not.",
         "holds": "Unsettled holds: calls that never reported.",
@@ -55,11 +56,8 @@ _COMMANDS = {
         ),
         "spool": "Records left on this host by workers that ended.",
         "tokens": "Tokens for the HTTP API, the dashboard and the gateway.",
-        "verify": (
-            "Check counters, rollups and closed months against the log. "
-            "Exits with 1 if any differs."
-        ),
-        "rebuild": "Restore the counters and rollups from the log. Safe while traffic runs.",
+        "verify": "Check all that follows from the log against it. Exits with 1 if any differs.",
+        "rebuild": "Restore all that follows from the log. Safe while traffic runs.",
     },
 }
 # Every other command is in the module of its own name.

@@ -34,7 +34,8 @@ _tenant = case(
         audit.c.after["tenant"].astext,
     ),
     (_action.in_(["set key", "delete key"]) & _subject[1].in_(_tenant_budgets), _subject[3]),
-    (_action.in_(["set key", "delete key", "set stop", "delete stop", "grant"]), _subject[2]),
+    (_action.in_(["set key", "delete key", "set stop", "delete stop"]), _subject[2]),
+    (_action.in_(["grant", "reverse grant"]), _subject[2]),
 )
 _ACTION = parameter("action")
 _words = func.string_to_array(_action, " ")

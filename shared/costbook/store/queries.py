@@ -16,7 +16,7 @@ from psycopg.rows import class_row, namedtuple_row
 from sqlalchemy import ClauseElement, ColumnElement, FromClause, Select, bindparam, cast
 from sqlalchemy.dialects.postgresql.base import PGDialect
 from sqlalchemy.sql.compiler import SQLCompiler
-from sqlalchemy.types import BigInteger, Text
+from sqlalchemy.types import BigInteger, DateTime, Text
 
 from costbook.store.database import Database
 
@@ -36,6 +36,7 @@ def parameter(name: str, type_: Any = Text) -> Expression:
 
 TENANT, KEY = parameter("tenant"), parameter("key")
 AFTER, LIMIT = parameter("after", BigInteger), parameter("limit", BigInteger)
+_UNTIL = parameter("until", DateTime(timezone=True))
 
 
 def if_given(value: Expression, condition: Expression) -> Expression:
@@ -50,6 +51,11 @@ def equals_if_given(column: Expression, value: Expression) -> Expression:
 def of_tenant(column: Expression) -> Expression:
     """Only the rows of the parameter `tenant`, unless that is None."""
     return equals_if_given(column, TENANT)
+
+
+def up_to(column: Expression) -> Expression:
+    """Only the rows up to the instant in the parameter `until`, unless that is None."""
+    return if_given(_UNTIL, column <= _UNTIL)
 
 
 def fields_of(record: type[msgspec.Struct], source: FromClause, **others: Any) -> list[Expression]:
@@ -88,8 +94,10 @@ async def records(
 
 
 @contextlib.asynccontextmanager
-async def streamed(db: Database, statement: ClauseElement) -> AsyncIterator[AsyncCursor[Any]]:
+async def streamed(
+    db: Database, statement: ClauseElement, /, **values: Any
+) -> AsyncIterator[AsyncCursor[Any]]:
     """Named tuples from a server-side cursor, for a large result. Needs a transaction."""
     async with db.cursor("streamed", row_factory=namedtuple_row) as cursor:
         cursor.itersize = ROWS_AT_ONCE
-        yield await cursor.execute(*compiled(statement))
+        yield await cursor.execute(*compiled(statement, **values))

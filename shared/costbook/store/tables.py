@@ -33,6 +33,11 @@ def _optional(type_: Any, names: str) -> list[Column[Any]]:
     return [Column(name, type_) for name in names.split()]
 
 
+def _counter_key() -> list[Column[Any]]:
+    names = _required(NAME, "budget tenant key execution period")
+    return names + _optional(INSTANT, "period_start period_end")
+
+
 def _index(name: str, *columns: Any, where: str = "", **options: Any) -> list[Index]:
     return [Index(name, *columns, postgresql_where=text(where) if where else None, **options)]
 
@@ -93,8 +98,7 @@ counters = _table(
         if field.type in (Decimal, int)
     ],
     _optional(Text, "notes"),
-    _required(NAME, "budget tenant key execution period"),
-    _optional(INSTANT, "period_start period_end"),
+    _counter_key(),
     _index("counters_budget_period_idx", "budget", "period"),
 )
 executions = _table(
@@ -103,9 +107,29 @@ executions = _table(
     _required(NAME, "counter root app"),
     _required(INSTANT, "started_at"),
     _optional(NAME, "parent workflow user thread agent"),
+    _optional(JSON, "limits"),
     _index("executions_started_at_idx", "started_at", where="parent is null"),
     _index("executions_root_idx", "root", where="parent notnull"),
     _index("executions_thread_idx", "thread", where="thread notnull"),
+)
+run_limits = _table(
+    "run_limits",
+    _key(BigInteger, "seq"),
+    _required(INSTANT, "at"),
+    _required(NAME, "tenant execution"),
+    _required(JSON, "rule"),
+)
+grants = _table(
+    "grants",
+    _key(BigInteger, "id"),
+    _required(INSTANT, "at"),
+    _required(Text, "actor reason"),
+    _required(Numeric, "usd self_approved_usd"),
+    _required(BigInteger, "tokens calls"),
+    _optional(BigInteger, "reverses"),
+    _required(NAME, "rule counter"),
+    _counter_key(),
+    [UniqueConstraint("reverses"), ForeignKeyConstraint(["reverses"], ["grants.id"])],
 )
 holds = _table(
     "holds",
@@ -145,6 +169,33 @@ approvals = _table(
     _optional(Numeric, "granted"),
     _index("approvals_opened_at_idx", "opened_at", where="status = 'pending'"),
 )
+approval_requests = _table(
+    "approval_requests",
+    _key(Text, "id"),
+    _required(INSTANT, "at"),
+    _required(JSONB, "body"),
+    _required(NAME, "counter"),
+    _counter_key(),
+)
+approval_decisions = _table(
+    "approval_decisions",
+    _key(Text, "approval"),
+    _required(INSTANT, "at"),
+    _required(Text, "actor status"),
+    _optional(Numeric, "granted standing_limit"),
+    [ForeignKeyConstraint(["approval"], ["approval_requests.id"])],
+)
+setting_changes = _table(
+    "setting_changes",
+    _key(BigInteger, "seq"),
+    _required(INSTANT, "at"),
+    _required(Text, "actor source"),
+    _required(NAME, "kind"),
+    _required(ARRAY(NAME), "name"),
+    _optional(JSONB, "value"),
+    _index("setting_changes_kind_name_seq_idx", "kind", "name", "seq"),
+)
+budget_resets = Table("budget_resets", views, Column("budget", NAME), Column("at", INSTANT))
 settings = _table(
     "settings",
     _key(NAME, "kind"),

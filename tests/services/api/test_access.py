@@ -48,6 +48,8 @@ ALLOWED = {
     "PUT /v1/budgets/{name}/keys/{key}": OPERATOR,
     "DELETE /v1/budgets/{name}/keys/{key}": OPERATOR,
     "POST /v1/budgets/{name}/grants": OPERATOR,
+    "GET /v1/grants": OVERSEERS,
+    "POST /v1/grants/{id}/reverse": OPERATOR,
     "PATCH /v1/policy": OPERATOR,
     "GET /v1/prices": OVERSEERS,
     "GET /v1/prices/{model}": OVERSEERS,

@@ -12,7 +12,7 @@ from costbook.core.faults import FaultsError
 from costbook.store import config, database
 from costbook.store.budgets import edits, listing
 from costbook.store.budgets.recount import Recount
-from costbook.store.ledger import projection
+from costbook.store.ledger import verification
 
 OPEN = 'uncapped = ["app", "execution"]\n'
 PLAN = '[budgets.plan]\nscope = "tenant"\nperiod = "year"\nmax_usd = 5\n'
@@ -162,7 +162,7 @@ async def test_budgets_are_reshaped_rightly_while_events_keep_arriving(desk):
             text = f'uncapped=["app","tenant","execution"]\n[budgets.{name}]\nmax_usd=9\n{shape}'
             before = spent
             await edits.apply(db, read_budgets(text.encode()), actor="test")
-            assert (await projection.verify(db)).differences == []
+            assert (await verification.verify(db)).differences == []
             while spent < before + 3 and not task.done():
                 await asyncio.sleep(0.005)
     running = False

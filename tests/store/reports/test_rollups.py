@@ -96,7 +96,7 @@ async def test_verify_and_rebuild_cover_rollups_while_others_write_and_fold(book
     books.sql("delete from costbook.threads where tenant = 'acme'")
     result = books.cli("verify", check=False)
     assert result.returncode == 1
-    assert "rollup daily_user" in result.stdout and "rollup threads" in result.stdout
+    assert "daily_user: differs" in result.stdout and "threads: differs" in result.stdout
 
     async def write():
         for seed in range(2, 40):
@@ -110,7 +110,7 @@ async def test_verify_and_rebuild_cover_rollups_while_others_write_and_fold(book
     writing = asyncio.create_task(write())
     folding = asyncio.gather(fold(), fold())
     async with database.connect() as db:
-        assert (await proof.rebuild(db, "ana")).rollups
+        assert (await proof.rebuild(db, "ana")).tables
         while not writing.done():
             assert not (await proof.verify(db)).differences
     await asyncio.gather(writing, folding)

@@ -76,7 +76,10 @@ async def test_executions_show_under_the_budget_that_they_started_with(desk):
     assert await keys_of(desk, "visits") == [("search", "exhausted")]
     assert await keys_of(desk, "trial") == [("x", "ok")]
     assert "$1 of $1 (run)  exhausted" in desk.run("status")
-    desk.sql("update costbook.executions set started_at = started_at - interval '2 days'")
+    desk.sql(
+        "set session_replication_role = replica;"
+        " update costbook.executions set started_at = started_at - interval '2 days'"
+    )
     assert await keys_of(desk, "each") == []
     assert await keys_of(desk, "each", key="x") == [("x", "exhausted")]
 

@@ -158,7 +158,7 @@ def grant(
     """Add to one key's limit, for this period alone."""
     from costbook.store.admission import grants
 
-    states = with_database(
+    id, states = with_database(
         grants.grant,
         name,
         key,
@@ -175,6 +175,7 @@ def grant(
             f"{state.budget} now allows {state.scope} {state.key} {state.amount(state.limit)}"
             f"{until}; {state.amount(state.remaining)} is left."
         )
+    say(f"`costbook grants reverse {id}` takes it back.")
 
 
 def _merge(name: str, key: str | None, tenant: str | None, fields: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """How the budgets stand, drawn as bars."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from decimal import Decimal
 from math import ceil
 from typing import Annotated
@@ -19,7 +20,11 @@ from costbook.core.money import dollars
 from costbook.core.pricing.book import set_price_command
 from costbook.core.pricing.editions import CatalogueAge
 from costbook.core.text import counted
+from costbook.formats.spans import read_instant
+from costbook.store.database import Database
+from costbook.store.finance.timezone import books_timezone
 from costbook.store.reports import status as reports
+from costbook.store.reports.past import status_at
 from costbook.store.reports.status import INEXACT_DAYS, BudgetStatus, Status
 
 _BAR_WIDTH = 20
@@ -33,16 +38,26 @@ def status(
     tenant: Tenant = None,
     key: Annotated[str | None, typer.Option(help="Only this key, such as an execution.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="Keys for each budget.")] = 10,
+    at: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="As things stood then: 24h, 2026-12-01T09:00."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    found = with_database(reports.status, tenant=tenant, budget=budget, key=key, limit=limit)
-    print_json(found) if as_json else _print_status(found)
+    async def read(db: Database) -> Status:
+        if at is None:
+            return await reports.status(db, tenant=tenant, budget=budget, key=key, limit=limit)
+        then = read_instant(at, await books_timezone(db), datetime.now(UTC))
+        return await status_at(db, then, tenant=tenant, budget=budget, key=key, limit=limit)
+
+    found = with_database(read)
+    print_json(found) if as_json else _print_status(found, is_past=at is not None)
 
 
-def _print_status(status: Status) -> None:
+def _print_status(status: Status, *, is_past: bool) -> None:
     terminal = console()
     marks = _MARKS if terminal.encoding.startswith("utf") else _ASCII_MARKS
-    lines: list[Text] = []
+    lines = [Text(f"As recorded by {utc_time(status.at)}, without holds.\n")] if is_past else []
     if not status.budgets:
         lines.append(Text("No budget applies, so nothing is capped.\n"))
     for budget in status.budgets:
@@ -50,7 +65,7 @@ def _print_status(status: Status) -> None:
     if any(each.limits for budget in status.budgets for each in budget.counters):
         lines.append(Text("{} spent  {} unsettled  {} held\n".format(*marks), "dim"))
     attention = [Text(escaped(line)) for line in _attention_lines(status)]
-    lines += attention or [Text("Nothing else needs attention.")]
+    lines += attention if attention or is_past else [Text("Nothing else needs attention.")]
     if age := status.catalogue:
         lines.append(Text(_catalogue_line(age), "yellow" if age.old else "dim"))
     terminal.print(Text("\n").join(lines), soft_wrap=True)

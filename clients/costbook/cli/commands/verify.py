@@ -1,4 +1,6 @@
-"""Checks the counters, rollups and closed months against the log, and rebuilds them."""
+"""Checks all that follows from the log against it, and rebuilds what differs."""
+
+from decimal import Decimal
 
 import typer
 
@@ -6,6 +8,7 @@ from costbook.cli.output import say
 from costbook.cli.session import actor, with_database
 from costbook.core.text import counted
 from costbook.store.finance import proof
+from costbook.wire.codec import encode
 
 _MAX_SHOWN = 50
 _ALTERED = "The log of a closed month was altered; only a backup can mend that."
@@ -20,7 +23,8 @@ def verify() -> None:
         raise typer.Exit(1)
     say(
         f"Verified: {found.counters.counters:,} counters agree with {found.counters.entries:,} "
-        f"entries, as do the rollups and {counted(found.closed_months, 'closed month')}."
+        "entries, as do the settings, approvals, rollups and "
+        f"{counted(found.closed_months, 'closed month')}."
     )
 
 
@@ -28,20 +32,24 @@ def rebuild() -> None:
     found = with_database(proof.rebuild, actor())
     _show(found)
     mended = counted(found.differences - len(found.altered), "difference")
-    say(f"Mended {mended} in {found.counters.counters:,} counters and the rollups.")
+    say(f"Mended {mended} in {found.counters.counters:,} counters and the other tables.")
     if found.altered:
         say(_ALTERED)
         raise typer.Exit(1)
 
 
 def _show(found: proof.Proof) -> None:
-    for each in found.counters.differences[:_MAX_SHOWN]:
-        counter = each.counter_key
-        where = " ".join(
-            filter(None, (each.budget or counter.scope, counter.key, counter.period.name))
-        )
-        say(f"{where}: {each.field} is {each.stored:,}, and the log gives {each.expected:,}")
-    for name, rows in found.rollups.items():
-        say(f"rollup {name}: differs from the log in {counted(rows, 'row')}")
+    for counter, field, stored, expected in found.counters.differences[:_MAX_SHOWN]:
+        names = counter.budget_name or counter.scope, counter.key, counter.period.name
+        where = " ".join(filter(None, names))
+        say(f"{where}: {field} is {_shown(stored)}, and the log gives {_shown(expected)}")
+    for name, rows in found.tables.items():
+        say(f"{name}: differs from the log in {counted(rows, 'row')}")
     for line in found.altered:
         say(line)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, Decimal | int):
+        return f"{value:,}"
+    return value if isinstance(value, str) else encode(value).decode()

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from costbook.core.admission.answers import Approval, Decision, Notice
 from costbook.core.admission.approvals import resolve
-from costbook.core.admission.counters import PROJECTED, Counter, Hold, Quantity
+from costbook.core.admission.counters import AMOUNT_FIELDS, Counter, Hold, Quantity
 from costbook.core.admission.decide import decide, lapse, normalise
 from costbook.core.admission.requests import Admit, Check, Release, Renew
 from costbook.core.admission.worksheet import Worksheet
@@ -118,7 +118,7 @@ class MemoryLedger:
         self.notices += sheet.notices
 
     def _recount(self, now: datetime) -> None:
-        blank = {field: getattr(Counter(""), field) for field in PROJECTED}
+        blank = {f: getattr(Counter(""), f) for f in AMOUNT_FIELDS if not f.startswith("granted")}
         self.counters = {name: replace(each, **blank) for name, each in self.counters.items()}
         routes = [self._route(entry, entry.counted_at) for entry in self.entries]
         sheet = self._sheet(now, routes)

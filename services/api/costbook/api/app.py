@@ -19,6 +19,7 @@ from costbook.api.routes import (
     activity,
     budgets,
     controls,
+    grants,
     prices,
     quarantine,
     reports,
@@ -111,7 +112,17 @@ def create_fastapi() -> FastAPI:
         responses=_ERRORS,
         generate_unique_id_function=lambda route: route.name,
     )
-    for module in (workers, activity, reports, budgets, prices, controls, quarantine, tokens):
+    for module in (
+        workers,
+        activity,
+        reports,
+        budgets,
+        prices,
+        controls,
+        grants,
+        quarantine,
+        tokens,
+    ):
         api.include_router(module.router)
     for path, page in {"/": _dashboard, "/livez": _alive, "/readyz": _ready}.items():
         api.add_route(path, page, include_in_schema=False)

@@ -30,13 +30,17 @@ class Gauge(msgspec.Struct, gc=False):
     held: Quantity = 0
 
 
-class Notes(msgspec.Struct, omit_defaults=True, gc=False):
-    """What a counter stores that cannot be rebuilt from the log."""
+class Pinned(msgspec.Struct, omit_defaults=True, gc=False):
+    """The rules that an execution keeps from its start."""
 
-    # Pinned when an execution starts, on its own counter.
     budget: Rule | None = None
     run: Rule | None = None
     others: dict[str, Rule] | None = None
+
+
+class Notes(Pinned):
+    """What a counter stores beside its amounts. All but `sent` follow from the log."""
+
     # Each notice sent, by "<kind> <rule> <measure>", with the limit then and the percentage.
     sent: dict[str, tuple[Decimal, int]] | None = None
     approval: str | None = None
@@ -106,12 +110,7 @@ class Counter(msgspec.Struct, array_like=True, gc=False):
         return self.notes
 
 
-# The fields that follow from the log and the holds, and so can be verified.
-PROJECTED = tuple(
-    name
-    for name in Counter.__struct_fields__
-    if name.startswith(("spent", "held", "in_flight", "unsettled"))
-)
+AMOUNT_FIELDS = tuple(name for name in Counter.__struct_fields__ if name not in ("id", "notes"))
 
 
 class Hold(Attributes, kw_only=True):

@@ -101,6 +101,7 @@ def _start(sheet: Worksheet, check: Check, route: Route) -> Decision:
     if not new:
         if after != before:
             sheet.change(counter_key)
+            sheet.tightened.append(counter_key)
         decision = _read(sheet, check, route)
         decision.resumed_usd = counter.spent_usd
         return decision

@@ -1,20 +1,24 @@
 """Which counters a call counts on."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from operator import attrgetter
+from typing import Any
 
 import msgspec
 
 from costbook.core.attributes import TAG_PREFIX, Attributes
 from costbook.core.budgets.model import PER_EXECUTION, PER_TENANT, Budget
-from costbook.core.periods import FOREVER, Period, period_of_minute
+from costbook.core.periods import FOREVER, Period, period_at, period_of_minute
 
 # Every execution has one counter of its own, whatever the budgets are. This is its budget name.
 OWN = ""
 # Where a budget counts the calls that lack its scope. No limit applies there.
 UNATTRIBUTED = ""
+
+# What is stored beside a counter's id, with the counter and with each record about it.
+KEY_COLUMNS = ("budget", "tenant", "key", "execution", "period", "period_start", "period_end")
 
 _MAX_ROUTES = 10_000
 _MAX_ID_LENGTH = 400
@@ -36,6 +40,11 @@ class CounterKey(msgspec.Struct, frozen=True, gc=False):
     @property
     def budget_name(self) -> str:
         return OWN if self.own or self.budget is None else self.budget.name
+
+    @property
+    def row(self) -> tuple[Any, ...]:
+        """The values of KEY_COLUMNS."""
+        return self.budget_name, self.tenant, self.key, self.execution, *self.period
 
 
 Route = tuple[CounterKey, ...]
@@ -63,12 +72,17 @@ def budget_counter_key(
     return CounterKey(name, budget, budget.scope, tenant, key, period, False, execution, root)
 
 
-def stored_counter_key(
-    id: str, budget: Budget | None, tenant: str, key: str, period: str
-) -> CounterKey:
-    """For a counter that exists. It has only what is needed to name and update it."""
-    scope = budget.scope if budget else "execution"
-    return CounterKey(id, budget, scope, tenant, key, Period(period, None, None), budget is None)
+def stored_counter_key(id: str, row: Any, budgets: Mapping[str, Budget]) -> CounterKey:
+    """From a row that has KEY_COLUMNS. Without its budget, only pinned rules apply to it."""
+    if row.budget == OWN:
+        return CounterKey(id, None, "execution", row.tenant, row.key, FOREVER, own=True)
+    budget = budgets.get(row.budget) or Budget(name=row.budget, action="none")
+    period = Period(row.period, row.period_start, row.period_end)
+    if period.start and period.end:  # The budget's time zone may have changed since.
+        middle = period.start + (period.end - period.start) / 2
+        if (moved := period_at(budget.period, budget.timezone, middle)).name == period.name:
+            period = moved
+    return CounterKey(id, budget, budget.scope, row.tenant, row.key, period, False, row.execution)
 
 
 class Router:

@@ -13,13 +13,14 @@ from costbook.core.admission.approvals import resolve
 from costbook.core.admission.requests import Approve
 from costbook.core.admission.worksheet import Worksheet
 from costbook.core.budgets.model import PER_EXECUTION
-from costbook.core.budgets.routing import CounterKey, budget_counter_key, stored_counter_key
+from costbook.core.budgets.routing import CounterKey, budget_counter_key
 from costbook.core.errors import CostbookError, InvalidInputError, NotFoundError
 from costbook.core.money import ZERO, Amount
-from costbook.core.periods import minute_of
+from costbook.core.periods import FOREVER, minute_of
 from costbook.core.text import quoted
 from costbook.store import queries
-from costbook.store.admission import grants, worksheets
+from costbook.store.admission import grants, records, worksheets
+from costbook.store.admission.records import ApprovalDecision
 from costbook.store.config import Change, ConfigCache, changing
 from costbook.store.database import Database
 from costbook.store.queries import LIMIT, equals_if_given, fields_of, if_given, of_tenant, parameter
@@ -113,13 +114,15 @@ async def _decide(
         allowance = max((key.budget.self_approve_usd or ZERO) - notes.self_approved_usd, ZERO)
     more = resolve(counter, approval, state, accept=accept, amount=amount, allowance=allowance)
     if more is None:
-        await grants.close_approval(change, counter, "rejected")
+        records.add_decisions(change, ApprovalDecision(approval.id, "rejected", None, state.limit))
+        notes.approval = None
         change.audit("reject", (approval.id,), approval)
         change.announce(f"approval {approval.id} was rejected", key.tenant)
         worksheets.save(change, sheet)
         return
     change.audit("approve", (approval.id,), approval)
-    await grants.add(change, sheet, key, state.budget, more, f"approval {approval.id}")
+    reason = f"approval {approval.id}"
+    await grants.add(change, sheet, key, state.budget, more, reason, by_end_user=end_user)
 
 
 async def answer_approve(db: Database, cache: ConfigCache, request: Approve) -> Decision:
@@ -159,11 +162,7 @@ async def withdraw_needless(change: Change) -> None:
                 continue
             sheet.change(key).noted().approval = None
         needless.append(stored.approval.id)
-    await change.db.execute(
-        "update costbook.approvals set status = 'withdrawn', decided_at = %s, decided_by = %s"
-        " where id = any(%s)",
-        (change.now, change.actor, needless),
-    )
+    records.add_decisions(change, *(ApprovalDecision(id, "withdrawn") for id in needless))
     worksheets.save(change, sheet)
 
 
@@ -179,8 +178,7 @@ def _counter_key(change: Change, stored: StoredApproval) -> CounterKey:
         if key.id == stored.counter:
             return key
     # Without a budget, it has no rules but those that were pinned on it.
-    key = stored_counter_key(stored.counter, None, state.tenant, state.key, "")
-    return msgspec.structs.replace(key, scope=state.scope)
+    return CounterKey(stored.counter, None, state.scope, state.tenant, state.key, FOREVER, own=True)
 
 
 def _current(sheet: Worksheet, key: CounterKey, approval: Approval) -> BudgetState | None:

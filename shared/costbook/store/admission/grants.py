@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping
 from datetime import date, datetime, time
-from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
-from psycopg.types.json import Jsonb
+from sqlalchemy import select
 
 from costbook.core import values
 from costbook.core.admission.answers import BudgetState
-from costbook.core.admission.counters import Amounts, Counter, Quantity
+from costbook.core.admission.counters import Amounts, Quantity
 from costbook.core.admission.worksheet import Worksheet
 from costbook.core.budgets.edits import budget_named
 from costbook.core.budgets.matching import read_key
@@ -18,13 +17,25 @@ from costbook.core.budgets.model import PER_EXECUTION, PER_TENANT, RUN_LIMIT, Bu
 from costbook.core.budgets.routing import CounterKey, budget_counter_key, execution_counter_key
 from costbook.core.errors import InvalidInputError, NotFoundError
 from costbook.core.faults import field
-from costbook.core.money import Amount
+from costbook.core.money import ZERO, Amount
 from costbook.core.periods import check_year, minute_of
 from costbook.core.text import quoted
-from costbook.store import tenants
-from costbook.store.admission import worksheets
+from costbook.store import queries, tenants
+from costbook.store.admission import records, worksheets
+from costbook.store.admission.records import ApprovalDecision
 from costbook.store.config import Change, ConfigCache, changing
 from costbook.store.database import Database
+from costbook.store.queries import parameter
+from costbook.store.tables import approval_requests
+
+_PAUSED_MEASURE = select(
+    approval_requests.c.body["state"]["measure"].astext.label("measure")
+).where(approval_requests.c.id == parameter("id"))
+
+
+class Granted(NamedTuple):
+    id: int
+    states: list[BudgetState]  # the counter's limits, as they then stand
 
 
 def read_amount(measure: str, given: Amount) -> Quantity:
@@ -47,11 +58,10 @@ async def grant(
     on: date | None = None,
     reason: str = "",
     cache: ConfigCache | None = None,
-) -> list[BudgetState]:
+) -> Granted:
     """Add `amounts` (usd, tokens, calls) to a key's current period, or the one with the day `on`.
 
     `tenant` is found if only one has the key. `execution` is the one that a caller is within.
-    Gives the counter's limits as they then stand.
     """
     given: dict[str, Any] = {
         name: read_amount(name, each) for name, each in amounts.items() if each is not None
@@ -82,8 +92,8 @@ async def grant(
             measure = unlimited[0]
             raise InvalidInputError(f"{measure}: {budget} has no max_{measure} for {quoted(key)}")
         more = Amounts(**given)
-        await add(change, sheet, counter_key, budget, more, values.reason(reason))
-    return sheet.states(counter_key)
+        id = await add(change, sheet, counter_key, budget, more, values.reason(reason))
+    return Granted(id, sheet.states(counter_key))
 
 
 async def _load(
@@ -128,11 +138,21 @@ async def add(
     budget: str,
     amounts: Amounts,
     reason: str,
-) -> None:
-    """A grant also answers the counter's open approval."""
+    *,
+    by_end_user: bool = False,
+) -> int:
+    """Gives the grant's id. A grant of the paused limit also answers the open approval."""
     counter = sheet.change(counter_key)
     counter.grant(amounts)
-    await close_approval(change, counter, "approved", amounts)
+    if (notes := counter.notes) and notes.approval:
+        ((measure,),) = await queries.rows(change.db, _PAUSED_MEASURE, id=notes.approval)
+        if granted := getattr(amounts, measure):
+            records.add_decisions(change, ApprovalDecision(notes.approval, "approved", granted))
+            notes.approval = None
+    own = amounts.usd if by_end_user else ZERO
+    id = await records.add_grant(
+        change, counter_key, budget, amounts, reason, self_approved_usd=own
+    )
     detail = {name: amount for name, amount in amounts._asdict().items() if amount}
     period, execution = counter_key.period.name, counter_key.execution
     about = {"period": period, "execution": execution, "reason": reason}
@@ -140,26 +160,4 @@ async def add(
     change.audit("grant", (budget, counter_key.tenant, counter_key.key), detail)
     change.announce(f"{counter_key.scope} {counter_key.key} was granted more", counter_key.tenant)
     worksheets.save(change, sheet)
-
-
-async def close_approval(
-    change: Change, counter: Counter, status: str, amounts: Amounts | None = None
-) -> None:
-    """A grant of something other than the paused limit leaves the approval open."""
-    if counter.notes and counter.notes.approval:
-        given = {name: str(Decimal(n)) for name, n in (amounts or Amounts())._asdict().items() if n}
-        cursor = await change.db.execute(
-            "update costbook.approvals set status = %(status)s, decided_at = %(at)s,"
-            " decided_by = %(actor)s,"
-            " granted = (%(given)s ->> (body #>> '{state,measure}'))::numeric"
-            " where id = %(id)s and (%(given)s = '{}' or %(given)s ? (body #>> '{state,measure}'))",
-            {
-                "status": status,
-                "at": change.now,
-                "actor": change.actor,
-                "given": Jsonb(given),
-                "id": counter.notes.approval,
-            },
-        )
-        if cursor.rowcount:
-            counter.notes.approval = None
+    return id

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from costbook.core.admission.counters import Counter, Hold
+from costbook.core.admission.counters import Counter, Hold, Pinned
 from costbook.core.admission.worksheet import Worksheet
 from costbook.core.attributes import Identity
 from costbook.core.budgets.routing import Route
@@ -48,11 +48,7 @@ def save(transaction: Transaction, sheet: Worksheet) -> None:
     counters, absent = sheet.counters, sheet.absent
     if changed := [counters[name] for name in sheet.changed if name not in absent]:
         transaction.queue("update_counters", encode_exact(changed))
-    if new := [
-        (counters[name], key.budget_name, key.tenant, key.key, key.execution, *key.period)
-        for name, key in sheet.changed.items()
-        if name in absent
-    ]:
+    if new := [(counters[name], *key.row) for name, key in sheet.changed.items() if name in absent]:
         transaction.queue("insert_counters", encode_exact(new))
     if kept := [sheet.holds[name] for name in sheet.changed_holds if name in sheet.holds]:
         rows = [
@@ -64,7 +60,15 @@ def save(transaction: Transaction, sheet: Worksheet) -> None:
     if sheet.released:
         transaction.queue("put_released", *columns(sheet.released))
     if sheet.executions:
+        for execution in sheet.executions:
+            notes = counters[execution.counter].noted()
+            execution.limits = Pinned(notes.budget, notes.run, notes.others)
         transaction.queue("put_executions", encode_exact(sheet.executions))
+    if limits := [
+        {"tenant": key.tenant, "execution": key.key, "rule": counters[key.id].noted().run}
+        for key in sheet.tightened
+    ]:
+        transaction.queue("put_run_limits", encode_exact(limits))
     if sheet.approvals:
         opened = [{"counter": key.id, "body": approval} for key, approval in sheet.approvals]
         transaction.queue("put_approvals", encode(opened))

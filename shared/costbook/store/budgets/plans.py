@@ -12,7 +12,9 @@ from costbook.core.budgets.config import PRICING, Config, Kind
 from costbook.core.budgets.model import PER_EXECUTION, Budget
 from costbook.core.budgets.plan import FILE, Difference, Plan, Sources
 from costbook.core.errors import UnavailableError
-from costbook.store.admission import approvals, worksheets
+from costbook.core.faults import Faults
+from costbook.core.text import counted
+from costbook.store.admission import approvals, granted, worksheets
 from costbook.store.budgets import fullest
 from costbook.store.budgets.recount import Recount
 from costbook.store.config import Change, ConfigCache, changing
@@ -59,6 +61,7 @@ async def carry_out(
     cache = cache or ConfigCache()
     for _ in range(_ATTEMPTS):
         plan = await planner(await cache.refresh(db), datetime.now(UTC))
+        await _check_no_grant_is_lost(db, plan)
         recount = Recount(plan.recounted)
         if dry_run or not (plan.settings or plan.adopted):
             break
@@ -68,6 +71,7 @@ async def carry_out(
                 plan = await planner(change.config, plan.now)
                 if _shapes(plan.recounted) != _shapes(recount.budgets):
                     continue
+            await _check_no_grant_is_lost(db, plan)
             await _write(change, plan, recount, source)
         with contextlib.suppress(UnavailableError), outages_as_errors():  # the change is made
             await _alert_exhausted(db, change.config, plan)
@@ -80,17 +84,29 @@ async def carry_out(
     return Applied(plan.differences, [budget.name for budget in recount.budgets], spares_running)
 
 
+async def _check_no_grant_is_lost(db: Database, plan: Plan) -> None:
+    """Deleting a budget plainly ends its grants, but a new scope or period would do so unseen."""
+    reshaped = plan.dropped & plan.budgets.keys()
+    # An execution's grants have no period, so they would stay in the way for ever.
+    reshaped = {name for name in reshaped if plan.config.budgets[name].scope not in PER_EXECUTION}
+    faults = Faults()
+    for name, count in (await granted.count_active(db, reshaped) if reshaped else {}).items():
+        faults.add(
+            "grants.in_use",
+            ("budgets", name),
+            f"another scope or period would lose {counted(count, 'active grant')}; reverse what "
+            "`costbook grants list` shows, or delete the budget and add it again",
+        )
+    faults.raise_any()
+
+
 def _shapes(budgets: Sequence[Budget]) -> list[object]:
     return [(budget.name, budget.shape, budget.since) for budget in budgets]
 
 
 async def _write(change: Change, plan: Plan, recount: Recount, source: str) -> None:
     if plan.adopted:
-        await change.db.execute(
-            "update costbook.settings set source = %s from jsonb_array_elements(%s::jsonb) as own"
-            " where kind = own ->> 0 and name = array(select jsonb_array_elements_text(own -> 1))",
-            (FILE, encode(plan.adopted).decode()),
-        )
+        change.queue("adopt_settings", encode(plan.adopted), FILE.encode(), change.actor.encode())
     if not plan.settings:
         return
     change.put(plan.settings, source)

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from costbook.core.admission.counters import PROJECTED
+import msgspec
+
+from costbook.core.admission.counters import AMOUNT_FIELDS, Notes
 from costbook.core.admission.worksheet import Worksheet
 from costbook.core.budgets.model import Budget
 from costbook.core.budgets.routing import CounterKey
@@ -39,17 +41,16 @@ class Recount:
         """Call after `change.put`. Also clears the counters of the `dropped` budgets."""
         db, projection = change.db, self._projection
         await change.flush()
-        # Grants and approvals stay, for a counter that the new shape has too.
-        zeroed = counters.update().values(dict.fromkeys(PROJECTED, 0))
-        await queries.execute(db, zeroed.where(counters.c.budget.in_(self._to_reset)))
+        await queries.execute(db, counters.delete().where(counters.c.budget.in_(list(dropped))))
+        taken = counters.delete().where(counters.c.budget.in_(self._to_reset))
+        notes = await queries.rows(db, taken.returning(counters.c.id, counters.c.notes))
         if self.budgets:
             await projection.add_entries(db)
             await projection.add_holds(db)
-        await db.execute(
-            "delete from costbook.counters where budget = any(%s) or (budget = any(%s)"
-            " and granted_usd + granted_tokens + granted_calls = 0 and notes is null)",
-            (list(dropped), list(self._to_reset)),
-        )
+            await projection.add_records(db)
+        for id, text in notes:  # so that a counter that the new shape has too sends no notice again
+            if text and id in projection.counters:
+                projection.counters[id].noted().sent = msgspec.json.decode(text, type=Notes).sent
         await self._move(change, list(projection.counter_keys.values()))
 
     async def _move(self, change: Change, counter_keys: list[CounterKey]) -> None:
@@ -61,6 +62,7 @@ class Recount:
             for key in some:
                 counter, due = sheet.change(key), self._projection.counters.pop(key.id)
                 del self._projection.counter_keys[key.id]
-                for field in PROJECTED:
+                for field in AMOUNT_FIELDS:
                     setattr(counter, field, getattr(counter, field) + getattr(due, field))
+                counter.notes = due.notes
             worksheets.save(change, sheet)

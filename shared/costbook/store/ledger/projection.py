@@ -1,57 +1,93 @@
-"""Counters as the log and the holds say they should be."""
+"""Counters as the log, its records and the holds say they should be."""
 
 from collections.abc import Iterable
-from datetime import timedelta
-from decimal import Decimal
-from operator import attrgetter
-from typing import NamedTuple
+from copy import copy
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Any
 
 import msgspec
-from sqlalchemy import BigInteger, cast, func, select
+from sqlalchemy import BigInteger, Text, cast, func, select
 
-from costbook.core.admission.counters import PROJECTED, Counter, Hold
-from costbook.core.admission.worksheet import Worksheet
+from costbook.core.admission.counters import Amounts, Counter, Hold, Notes
 from costbook.core.attributes import TAG_PREFIX, Attributes
-from costbook.core.budgets.model import PER_EXECUTION, Budget
-from costbook.core.budgets.routing import CounterKey, Router, stored_counter_key
-from costbook.core.errors import UnavailableError
+from costbook.core.budgets.model import PER_EXECUTION, Budget, Rule
+from costbook.core.budgets.routing import (
+    CounterKey,
+    Router,
+    execution_counter_key,
+    stored_counter_key,
+)
 from costbook.core.periods import minute_of
-from costbook.store import config as settings
 from costbook.store import queries
-from costbook.store.admission import worksheets
+from costbook.store.admission.records import is_on_present_counter
 from costbook.store.database import Database
-from costbook.store.tables import counters, entries
+from costbook.store.queries import up_to
+from costbook.store.tables import approval_decisions as decisions
+from costbook.store.tables import approval_requests as requests
+from costbook.store.tables import entries, executions, grants, run_limits
 
-_amounts = attrgetter(*PROJECTED)
 _decode_hold = msgspec.json.Decoder(Hold).decode
+# Most executions start with the same few rules.
+_decode_notes = lru_cache(maxsize=1024)(msgspec.json.Decoder(Notes).decode)
+
+_STARTS = select(
+    *executions.c["tenant", "id", "parent", "workflow"],
+    cast(executions.c.limits, Text).label("limits"),
+).where(up_to(executions.c.started_at))
+_TIGHTENINGS = (
+    select(run_limits.c.tenant, run_limits.c.execution, cast(run_limits.c.rule, Text).label("rule"))
+    .where(up_to(run_limits.c.at))
+    .order_by(run_limits.c.seq)
+)
+_GRANTS = select(grants).where(up_to(grants.c.at), is_on_present_counter(grants))
+_PAUSES = (
+    select(requests, requests.c.body["state"]["measure"].astext.label("measure"))
+    .add_columns(decisions.c.status, decisions.c.standing_limit)
+    .outerjoin(decisions, (decisions.c.approval == requests.c.id) & up_to(decisions.c.at))
+    .where(up_to(requests.c.at), is_on_present_counter(requests))
+    .where(decisions.c.status.is_(None) | decisions.c.standing_limit.is_not(None))
+    .order_by(requests.c.at)
+)
 
 
 class Projection:
-    def __init__(self, budgets: Iterable[Budget], *, executions: bool = True) -> None:
-        self._budgets = list(budgets)
-        self._router = Router(self._budgets)
-        self._executions = executions  # whether their own counters are wanted
+    """Its methods must run in a transaction."""
+
+    def __init__(
+        self, budgets: Iterable[Budget], *, executions: bool = True, until: datetime | None = None
+    ) -> None:
+        """`executions`: their own counters are wanted. `until` leaves out later records."""
+        self._budgets = {budget.name: budget for budget in budgets}
+        self._router = Router(self._budgets.values())
+        self._executions, self._until = executions, until
         self._through = 0
         self.counters: dict[str, Counter] = {}
         self.counter_keys: dict[str, CounterKey] = {}
 
-    def _counters_of(self, call: Attributes, minute: int) -> Iterable[Counter]:
-        for key in self._router.route(call, minute):
-            if key.id not in self.counters:
-                if key.own and not self._executions:
-                    continue
-                self.counters[key.id], self.counter_keys[key.id] = Counter(key.id), key
-            yield self.counters[key.id]
+    def _counter(self, key: CounterKey) -> Counter:
+        if key.id not in self.counters:
+            self.counters[key.id], self.counter_keys[key.id] = Counter(key.id), key
+        return self.counters[key.id]
 
-    async def add_entries(self, db: Database) -> None:
-        """Add what the log has gained since the last call. Must run in a transaction."""
-        names = self._router.attributes
-        named = {name for budget in self._budgets for name in (budget.scope, *budget.match)}
+    def _counters_of(self, call: Attributes, minute: int) -> Iterable[Counter]:
+        route = self._router.route(call, minute)
+        return [self._counter(key) for key in route if self._executions or not key.own]
+
+    def _counter_named_in(self, record: Any) -> Counter | None:
+        is_wanted = record.budget in self._budgets if record.budget else self._executions
+        key = stored_counter_key(record.counter, record, self._budgets)
+        return self._counter(key) if is_wanted else None
+
+    async def add_entries(self, db: Database, counted_since: datetime | None = None) -> None:
+        """Add what the log has gained since the last call."""
+        names, budgets = self._router.attributes, self._budgets.values()
+        named = {name for budget in budgets for name in (budget.scope, *budget.match)}
         if not self._executions and named.isdisjoint(PER_EXECUTION):
             names = [name for name in names if name not in ("execution", "ancestors")]
         tags = [tag.removeprefix(TAG_PREFIX) for tag in self._router.tags]
         # Every zone's offset is a whole number of quarter hours.
-        step = 1 if any(budget.period == "minute" for budget in self._budgets) else 15
+        step = 1 if any(budget.period == "minute" for budget in budgets) else 15
         row = entries.c
         groups = [
             *(row[name] for name in names),
@@ -64,12 +100,14 @@ class Projection:
             cast(func.sum(row.input_tokens + row.output_tokens), BigInteger).label("tokens"),
             func.sum(row.calls).label("calls"),
             func.max(row.seq).label("seq"),
-        ).where(row.seq > self._through)
-        starts = [budget.since for budget in self._budgets if budget.since]
+        ).where(row.seq > self._through, up_to(row.recorded_at))
+        starts = [budget.since for budget in budgets if budget.since]
         if starts and len(starts) == len(self._budgets) and not self._executions:
-            query = query.where(row.counted_at >= min(starts))
+            counted_since = min(starts)
+        if counted_since:
+            query = query.where(row.counted_at >= counted_since)
         await db.execute("set local cursor_tuple_fraction = 1; set local work_mem = '64MB'")
-        async with queries.streamed(db, query.group_by(*groups)) as sums:
+        async with queries.streamed(db, query.group_by(*groups), until=self._until) as sums:
             async for each in sums:
                 call = Attributes(**{name: getattr(each, name) for name in names})
                 call.ancestors = tuple(call.ancestors or ())
@@ -85,77 +123,29 @@ class Projection:
             for counter in self._counters_of(hold, minute_of(hold.admitted_at)):
                 counter.carry(hold, 1)
 
+    async def add_records(self, db: Database) -> None:
+        """Executions' limits, grants, and the approvals that are open or were rejected."""
+        if self._executions:
+            await self._add_limits(db)
+        for grant in await queries.rows(db, _GRANTS, until=self._until):
+            if counter := self._counter_named_in(grant):
+                counter.grant(Amounts(grant.usd, grant.tokens, grant.calls))
+                if grant.self_approved_usd:
+                    counter.noted().self_approved_usd += grant.self_approved_usd
+        for pause in await queries.rows(db, _PAUSES, until=self._until):
+            if counter := self._counter_named_in(pause):
+                notes = counter.noted()
+                if pause.status is None:
+                    notes.approval = pause.id
+                else:
+                    notes.rejected = (notes.rejected or {}) | {pause.measure: pause.standing_limit}
 
-class Difference(NamedTuple):
-    counter_key: CounterKey
-    budget: str
-    field: str
-    stored: Decimal | int
-    expected: Decimal | int
-
-
-class Verification(NamedTuple):
-    revision: int
-    entries: int
-    counters: int
-    differences: list[Difference]
-
-
-async def verify(db: Database) -> Verification:
-    """Compare every counter with the log, in one snapshot. Takes no lock."""
-    differences: list[Difference] = []
-
-    def compare(key: CounterKey, budget: str, stored: object, due: Counter) -> None:
-        for field in PROJECTED:
-            if (value := getattr(stored, field)) != (expected := getattr(due, field)):
-                differences.append(Difference(key, budget, field, value, expected))
-
-    async with db.transaction():
-        await db.execute("set transaction isolation level repeatable read")
-        config = await settings.load(db)
-        projection = Projection(config.budgets.values())
-        await projection.add_entries(db)
-        await projection.add_holds(db)
-        ((logged,),) = await (await db.execute("select count(*) from costbook.entries")).fetchall()
-        checked, blank = 0, Counter("")
-        query = select(*counters.c["id", "budget", "tenant", "key", "period", *PROJECTED])
-        async with queries.streamed(db, query) as stored:
-            async for row in stored:
-                checked += 1
-                due = projection.counters.pop(row.id, blank)
-                if _amounts(row) != _amounts(due):
-                    budget = config.budgets.get(row.budget)
-                    key = stored_counter_key(row.id, budget, row.tenant, row.key, row.period)
-                    compare(key, row.budget, row, due)
-        for id, due in projection.counters.items():  # these have no row
-            key = projection.counter_keys[id]
-            compare(key, key.budget_name, blank, due)
-    return Verification(config.revision, logged, checked, differences)
-
-
-async def rebuild(db: Database, actor: str) -> Verification:
-    """Restore the counters that differ, and return what was found.
-
-    Traffic adds the same to a counter and to the log, so a difference seen in a snapshot
-    is still the difference later, and only its repair needs the lock.
-    """
-    for _ in range(5):
-        found = await verify(db)
-        if not found.differences:
-            return found
-        async with settings.changing(db, actor) as change:
-            if change.config.revision != found.revision:
-                continue
-            sheet = Worksheet(change.config, change.now)
-            keys = tuple(each.counter_key for each in found.differences)
-            await worksheets.load(change, sheet, [keys])
-            for each in found.differences:
-                counter = sheet.change(each.counter_key)
-                repaired = getattr(counter, each.field) + each.expected - each.stored
-                setattr(counter, each.field, repaired)
-            worksheets.save(change, sheet)
-            change.queue("next_revision")  # so that a rebuild beside this one starts again
-            change.audit("rebuild", (), {"counters": len(sheet.changed)})
-            change.announce("counters were rebuilt")
-            return found
-    raise UnavailableError("settings kept changing during the rebuild; try again")
+    async def _add_limits(self, db: Database) -> None:
+        async with queries.streamed(db, _STARTS, until=self._until) as starts:
+            async for start in starts:
+                budget = None if start.parent else self._router.governing(start.workflow)
+                counter = self._counter(execution_counter_key(start.tenant, start.id, budget))
+                counter.notes = copy(_decode_notes(start.limits or "{}"))
+        for each in await queries.rows(db, _TIGHTENINGS, until=self._until):
+            counter = self._counter(execution_counter_key(each.tenant, each.execution))
+            counter.noted().run = msgspec.json.decode(each.rule, type=Rule)

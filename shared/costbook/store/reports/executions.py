@@ -25,6 +25,7 @@ from costbook.store.queries import (
 from costbook.store.tables import INSTANT, counters, executions
 
 MOST_IN_TREE = 500
+_RUNS = select(*(column for column in executions.c if column.name != "limits"))
 
 
 class ExecutionCost(msgspec.Struct):
@@ -59,14 +60,14 @@ def _roots() -> Query:
     run, at = executions.c, parameter("at", INSTANT)
     earlier = tuple_(run.started_at, run.tenant, run.id) < tuple_(at, parameter("within"), KEY)
     newest: list[Expression] = [desc(name) for name in ("started_at", "tenant", "id")]
-    roots = select(executions).where(run.parent.is_(None), of_tenant(run.tenant))
+    roots = _RUNS.where(run.parent.is_(None), of_tenant(run.tenant))
     page = roots.where(if_given(at, (run.started_at <= at) & earlier)).order_by(*newest)
     return _with_costs(page.limit(LIMIT)).order_by(*newest)
 
 
 @cache
 def _tree(scope: str) -> Query:
-    run, runs = executions.c, select(executions).where(executions.c.tenant == TENANT)
+    run, runs = executions.c, _RUNS.where(executions.c.tenant == TENANT)
     if scope == "thread":
         chosen = runs.where(run.thread == KEY).order_by(run.started_at.desc())
     else:

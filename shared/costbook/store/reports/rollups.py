@@ -119,30 +119,32 @@ async def catch_up(db: Database) -> None:
         pass
 
 
-async def differences(db: Database) -> dict[str, int]:
+async def differences(db: Database, timezone: str) -> dict[str, int]:
     """For each rollup that is wrong, the number of rows that disagree with the log."""
     async with snapshot(db):
-        state = await folded(db)
-        if state.through > state.last:
+        state = next(iter(await queries.records(db, Folded, _FOLDED)), None)
+        if state is None or state.through > state.last or state.timezone != timezone:
             return {"folded": 1}
         await use_timezone(db, state.timezone)
         counts = await queries.rows(db, _comparison(), after=0, through=state.through)
         return {row.name: row.unequal for row in counts if row.unequal}
 
 
-async def refold(db: Database) -> None:
+async def refold(db: Database, timezone: str) -> None:
     """Make the rollups afresh. Readers see the old ones until this commits."""
     async with db.transaction():
-        await reset(db)
+        await reset(db, timezone)
         state = await folded(db)
         while state.through < state.last:
             state = state._replace(through=await _fold_next(db, state))
 
 
-async def reset(db: Database, timezone: str | None = None) -> None:
+async def reset(db: Database, timezone: str) -> None:
     """Empty the rollups, in a transaction. Readers then use the log."""
     await db.execute(
-        "update costbook.folded set through = 0, timezone = coalesce(%s, timezone)", (timezone,)
+        "insert into costbook.folded values (0, %s)"
+        " on conflict ((true)) do update set through = 0, timezone = excluded.timezone",
+        (timezone,),
     )
     await db.execute("delete from costbook.rollups; delete from costbook.threads")
 

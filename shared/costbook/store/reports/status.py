@@ -60,15 +60,15 @@ class Inexact(msgspec.Struct):
 
 
 class Attention(msgspec.Struct):
-    unpriced_calls: int
-    estimated_calls: int
-    estimated_usd: Decimal
-    quarantined: int
-    unsettled_holds: int
-    unsettled_usd: Decimal
-    pending_approvals: int
-    stops: int
-    failing_webhooks: int
+    unpriced_calls: int = 0
+    estimated_calls: int = 0
+    estimated_usd: Decimal = ZERO
+    quarantined: int = 0
+    unsettled_holds: int = 0
+    unsettled_usd: Decimal = ZERO
+    pending_approvals: int = 0
+    stops: int = 0
+    failing_webhooks: int = 0
 
 
 class Status(msgspec.Struct):
@@ -163,7 +163,7 @@ async def budget_statuses(
     cache = cache or ConfigCache()
     while True:
         sheet = Worksheet(await cache.refresh(db), datetime.now(UTC))
-        budgets = _chosen(sheet.config, tenant, budget)
+        budgets = chosen_budgets(sheet.config, tenant, budget)
         router, executions = sheet.config.router, []
         if any(each.scope in PER_EXECUTION for each in budgets):
             executions = await fullest.recent_executions(db, router, sheet.now, tenant)
@@ -182,28 +182,39 @@ async def budget_statuses(
         ]
         routes = [*map(tuple, counter_keys.values()), tuple(unattributed), *executions]
         if await worksheets.load(Transaction(db, read_only=True), sheet, routes):
-            break
+            return statuses_on(sheet, budgets, counter_keys, own_counters, tenant, limit)
+
+
+def statuses_on(
+    sheet: Worksheet,
+    budgets: list[Budget],
+    counter_keys: dict[str, list[CounterKey]],
+    own_counters: list[CounterKey],
+    tenant: str | None,
+    limit: int,
+) -> list[BudgetStatus]:
+    """`counter_keys` are by budget, and `own_counters` are those of executions."""
     for own in own_counters:
         if rules := sheet.rules(own):
             pinned = sheet.config.budgets.get(rules[0].name)
             name = pinned.name if pinned and pinned.governs_executions else RUN_LIMIT
             counter_keys.setdefault(name, []).append(own)
     found = []
-    for each, unattributed_key in zip(budgets, unattributed, strict=True):
+    for each in budgets:
         stored = (one for one in counter_keys.get(each.name, ()) if one.id not in sheet.absent)
         counters = fullest_first(counter_status(sheet, one) for one in stored)
         resets_at = period_at(each.period, each.timezone, sheet.now).end
         shown, more = counters[:limit], len(counters) > limit
         one = BudgetStatus(each.name, each.scope, each.period, each.action, resets_at, shown, more)
-        if tenant is None:
-            counter = sheet.counters[unattributed_key.id]
+        unattributed = budget_counter_key(each, "", UNATTRIBUTED, sheet.minute)
+        if tenant is None and (counter := sheet.counters.get(unattributed.id)):
             one.unattributed_usd, one.unattributed_calls = counter.spent_usd, counter.spent_calls
         if shown or each is not _RUN:
             found.append(one)
     return found
 
 
-def _chosen(config: Config, tenant: str | None, name: str | None) -> list[Budget]:
+def chosen_budgets(config: Config, tenant: str | None, name: str | None) -> list[Budget]:
     if name is None:
         budgets = [*config.budgets.values(), _RUN]
     else:

@@ -1,31 +1,28 @@
-"""Budgets, the amounts of single keys, and grants."""
+"""Budgets, the amounts of single keys, and how they stand."""
 
-from datetime import date
 from typing import Annotated, Any
 
-import msgspec
 from fastapi import APIRouter, Depends, Query
-from pydantic import BeforeValidator
+from pydantic import AwareDatetime
 
 from costbook.api.access import OPERATORS, VIEWERS
-from costbook.api.bodies import Amount, Name, StrictBody, documented_as
+from costbook.api.bodies import documented_as
 from costbook.api.dependencies import Auth, Cache, Changing, Reading, Tenant
 from costbook.api.paging import Limit, Page, Paging
+from costbook.api.problems import forbidden
 from costbook.api.routing import CheckedRoute
 from costbook.api.structs import Encoded
-from costbook.core.admission.answers import BudgetState
 from costbook.core.attributes import MAX_TAG_VALUE_LENGTH
 from costbook.core.budgets.forms import BudgetForm, KeyForm, PolicyForm
 from costbook.core.budgets.model import RUN_LIMIT
 from costbook.core.errors import NotFoundError
 from costbook.core.text import quoted
-from costbook.store.admission import grants
 from costbook.store.budgets import listing
 from costbook.store.budgets.edits import Editor
 from costbook.store.budgets.listing import ListedBudget, ListedKey, Listing
 from costbook.store.budgets.plans import Applied
 from costbook.store.database import Database
-from costbook.store.reports import status
+from costbook.store.reports import past, status
 from costbook.store.reports.status import Status
 
 router = APIRouter(tags=["Budgets"], route_class=CheckedRoute)
@@ -33,20 +30,7 @@ router = APIRouter(tags=["Budgets"], route_class=CheckedRoute)
 BudgetFields = Annotated[dict[str, Any], documented_as(BudgetForm)]
 KeyFields = Annotated[dict[str, Any], documented_as(KeyForm)]
 PolicyFields = Annotated[dict[str, Any], documented_as(PolicyForm)]
-# msgspec takes only 2026-12-31, where pydantic would also take a timestamp.
-Day = Annotated[date, BeforeValidator(lambda text: msgspec.convert(text, date))]
 Text = Annotated[str | None, Query(min_length=1, max_length=MAX_TAG_VALUE_LENGTH)]
-
-
-class Grant(StrictBody):
-    key: Name
-    usd: Amount = None
-    tokens: Amount = None
-    calls: Amount = None
-    tenant: Name | None = None
-    execution: Name | None = None
-    on: Day | None = None
-    reason: str = ""
 
 
 async def _editor(auth: Auth, cache: Cache, db: Changing) -> Editor:
@@ -78,8 +62,13 @@ async def read_status(
     budget: Text = None,
     key: Text = None,
     limit: Limit = 10,
+    at: Annotated[AwareDatetime | None, Query(description="As things stood then.")] = None,
 ) -> Encoded[Status]:
     """Each budget's fullest counters in the current period, and what needs attention."""
+    if at is not None:
+        if auth.token.tenant is not None:
+            raise forbidden("`at` reads the whole log, so it needs a token that has no tenant")
+        return await past.status_at(db, at, tenant=tenant, budget=budget, key=key, limit=limit)
     if budget is not None and budget != RUN_LIMIT:
         await _visible_budget(auth, db, budget)
     found = await status.status(db, tenant=tenant, budget=budget, key=key, limit=limit, cache=cache)
@@ -147,20 +136,3 @@ async def delete_key(name: str, key: str, tenant: Tenant, editor: Editing) -> En
 async def change_policy(body: PolicyFields, editor: Editing) -> Encoded[Applied]:
     """The attributes that every call must have, and the scopes that may go without a cap."""
     return await editor.set_policy(body)
-
-
-@router.post("/v1/budgets/{name}/grants", dependencies=[OPERATORS])
-async def grant(auth: Auth, name: str, body: Grant, db: Changing) -> Encoded[list[BudgetState]]:
-    """Add to one key's limits, for the current period or the one with the day `on`."""
-    return await grants.grant(
-        db,
-        name,
-        body.key,
-        {"usd": body.usd, "tokens": body.tokens, "calls": body.calls},
-        actor=auth.token.actor,
-        tenant=body.tenant,
-        execution=body.execution,
-        on=body.on,
-        reason=body.reason,
-        cache=auth.backend.cache,
-    )
