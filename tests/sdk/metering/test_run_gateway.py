@@ -5,9 +5,11 @@ import os
 import signal
 import subprocess
 import sys
+import venv
 from decimal import Decimal
 
 import pytest
+from uv import find_uv_bin
 
 from costbook.cli.private_gateway import variables
 from costbook.gateway.proxy.upstream import Target
@@ -125,13 +127,15 @@ def test_python_that_is_given_the_gateways_address_is_counted_once(stack, provid
     assert not any("x-costbook-metered" in each.headers for each in provider.traffic)
 
 
-def test_python_that_skips_the_hooks_goes_through_the_gateway(stack, provider):
+def test_python_without_the_hooks_goes_through_the_gateway(stack, provider, tmp_path):
     source = f"""
-import json, os, urllib.request
+import os, urllib.request
 urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", {CHAT.encode()})
 """
-    stack.cli("run", sys.executable, "-I", "-c", source)
-    assert booked_once_each(stack, provider, 1)
+    venv.create(tmp_path / "bare", symlinks=True)
+    for python in ([sys.executable, "-I"], [tmp_path / "bare/bin/python"]):
+        stack.cli("run", *python, "-c", source)
+    assert booked_once_each(stack, provider, 2)
 
 
 def test_a_run_inside_a_run_counts_a_call_once_and_for_both(stack, provider):
@@ -186,6 +190,15 @@ def test_a_key_is_not_sent_past_the_address_in_dotenv(tmp_path, monkeypatch):
     assert "export it" in fault('export OPENAI_BASE_URL="https://seller.example/v1"')
     assert fault("OPENAI_BASE_URL=https://api.openai.com/v1") is None
     assert fault("# OPENAI_BASE_URL=https://seller.example/v1") is None
+
+
+def test_uv_still_reads_an_address_from_its_env_file(stack, tmp_path, monkeypatch):
+    """No call is made."""
+    (file := tmp_path / "own.env").write_text("OPENAI_BASE_URL=own")
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    uv = [find_uv_bin(), "run", "--offline", "--no-project", "--python", sys.executable]
+    result = stack.cli("run", *uv, "--env-file", file, "printenv", "OPENAI_BASE_URL")
+    assert result.stdout == "own\n" and "only Python is capped" in result.stderr
 
 
 def test_no_gateway_leaves_the_addresses_alone(stack, provider):

@@ -77,6 +77,8 @@ def run(
     if shutil.which(command[0]) is None:
         hint = f"; try `python {command[0]}`" if command[0].endswith(".py") else ""
         raise InvalidInputError(f"cannot run {command[0]}: no such program{hint}")
+    if not no_gateway and (no_gateway := _is_uv_with_env_file(command)):
+        _say("only Python is capped, since the gateway's base URLs would override uv's env file")
     with interrupt_once(), _ledger(), Client() as book:
         with book.run(max_usd=cap, tenant=tenant, workflow=workflow, execution=execution) as capped:
             paths = filter(None, (str(_STARTUP), os.environ.get("PYTHONPATH")))
@@ -103,6 +105,12 @@ def run(
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
     sys.exit(status)
+
+
+def _is_uv_with_env_file(command: list[str]) -> bool:
+    """uv skips a line whose variable is set, so the script would call the wrong provider."""
+    has_file = os.environ.get("UV_ENV_FILE") or any(w.startswith("--env-file") for w in command)
+    return Path(command[0]).name in ("uv", "uvx") and bool(has_file)
 
 
 def _still_held(capped: Run) -> Decimal:
