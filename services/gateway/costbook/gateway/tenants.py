@@ -130,7 +130,8 @@ class TenantCaller(Caller):
             _require_allowed({called, *named.models}, self._key.models)
         elif path != "/moderations":
             raise InvalidInputError("the request must name its model")
-        self._noted = set() if is_stored(path, fields) else None
+        self.reads_events = is_stored(path, fields)
+        self._noted = set() if self.reads_events else None
         return named
 
 

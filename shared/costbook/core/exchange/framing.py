@@ -56,6 +56,8 @@ class ServerSentEvents(JsonLines):
     _separator = _BLANK_LINE
 
     def _data(self, event: bytes) -> bytes:
+        if event.startswith(b"data:") and event.find(b"\n") == len(event) - 2:  # as most are
+            return event[5:-2]
         lines = event.removeprefix(b"\xef\xbb\xbf").split(b"\n")
         data = [line[5:] for line in lines if line.startswith(b"data:")]
         # Gemini reports a failure as bare JSON between its events.

@@ -20,6 +20,7 @@ _RATE_OF = {byte: rate // 5 for rate, kinds in _RATES for byte in kinds}
 _TABLE = bytes(_RATE_OF[byte] for byte in range(256))
 _STEPS = sorted(set(_TABLE) - {0})
 _ASCII_STEPS = sorted(set(_TABLE[:0x80]))
+_SPACE_STEP = _RATE_OF[ord(" ")]  # No other byte has it.
 _SHORT_BYTES = 200
 
 
@@ -29,7 +30,10 @@ def text_tokens(text: str) -> int:
     if len(rates) < _SHORT_BYTES:
         return sum(rates) // 20 + 1
     steps = _ASCII_STEPS if text.isascii() else _STEPS
-    by_characters = sum(step * rates.count(step) for step in steps) // 20 + 1
+    counts = {step: rates.count(step) for step in steps}
+    by_characters = sum(step * count for step, count in counts.items()) // 20 + 1
     # A word is at least a token, however short it is, and so is the end of a line.
-    by_words = data.count(b" ") - 2 * data.count(b"  ") + 2 * data.count(b"\n") + 1
+    by_words = counts[_SPACE_STEP] + 2 * data.count(b"\n") + 1
+    if by_words > by_characters:  # Looking for runs of spaces takes longest, and seldom matters.
+        by_words -= 2 * data.count(b"  ")
     return max(by_characters, by_words)

@@ -11,6 +11,7 @@ from costbook.core.money import MAX_CALL_USD, usd
 
 MAX_COUNT = 10**12
 MOST_UNKNOWN = 8  # names that one call keeps
+_SEQUENCES = (list, tuple)
 _LIMIT_REASONS = frozenset({"length", "max_tokens", "max_output_tokens"})
 
 
@@ -40,14 +41,15 @@ def fields_of(source: Any) -> Mapping[str, Any]:
     return getattr(source, "__dict__", {}) | (getattr(source, "__pydantic_extra__", None) or {})
 
 
-def listed(source: Any, *names: str) -> Sequence[Any]:
-    value = get(source, *names)
-    return value if isinstance(value, list | tuple) else ()
+def listed(source: Any, name: str, *others: str) -> Sequence[Any]:
+    value = source.get(name) if type(source) is dict and not others else get(source, name, *others)
+    return value if isinstance(value, _SEQUENCES) else ()
 
 
-def word(source: Any, *names: str) -> str:
+def word(source: Any, name: str, *others: str) -> str:
     """A text field, or "". Google's SDK has enums where its REST API has strings."""
-    value = get(source, *names)
+    # This runs several times for each event of a stream, so the usual case makes no call.
+    value = source.get(name) if type(source) is dict and not others else get(source, name, *others)
     if value is not None and type(value) is not str:
         value = getattr(value, "value", value)
     return value if isinstance(value, str) else ""
@@ -90,8 +92,7 @@ class Reading:
         return (self.model or self.asked or "").lower()
 
     def count(self, source: Any, *names: str) -> int:
-        value = get(source, *names)
-        if value is None:
+        if source is None or (value := get(source, *names)) is None:
             return 0
         if type(value) is int and 0 <= value <= MAX_COUNT:
             return value

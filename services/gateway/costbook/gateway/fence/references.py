@@ -32,6 +32,8 @@ _ITEM_CONTENT = (
     "result",
     "tools",
 )
+# Most of a conversation's fields. As text they name nothing, so they are passed over quickly.
+_PLAIN_TEXTS = frozenset({"role", "content", "type", "text", "name", "description"})
 _DEFAULT_IMAGE_MODEL = "gpt-image-1"
 _ID = re.compile(r"(?i:_ids?)$|[a-z]I[dD]s?$|(?i:fileids?)$")
 _TOOL_VERSION = re.compile(r"(_preview)?(_[\d_]+)?$")
@@ -96,6 +98,8 @@ class References:
         elif within in _NAMED_BY_ID and part.get("id"):
             raise _closed(f"a stored {within}")
         for name, value in part.items():
+            if name in _PLAIN_TEXTS and type(value) is str:
+                continue
             field = _folded(name[:100])
             if not value or field in self._open.opaque or _is_tool_data(kind, field, value):
                 continue

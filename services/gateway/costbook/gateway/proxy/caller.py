@@ -29,6 +29,7 @@ class Caller:
     """
 
     tenant = ""  # whose share of the memory its request takes
+    reads_events = False  # whether `will_receive` needs each event's data by itself
 
     def __init__(self, meter: Meter | None, headers: Mapping[str, str], query: str) -> None:
         self.meter, self.headers, self.query = meter, headers, query

@@ -127,7 +127,10 @@ class Relay:
         """Half an event is kept back, so that an error event can follow whatever was sent."""
         events = ServerSentEvents()
         async for chunk in chunks:
-            if frames := events.feed(chunk):
+            if chunk.endswith(b"\n\n") and not (events.pending or self._caller.reads_events):
+                await self._caller.will_receive(chunk)
+                yield chunk
+            elif frames := events.feed(chunk):
                 for _, data in frames:
                     await self._caller.will_receive(data)
                 yield b"".join([sent for sent, _ in frames])
