@@ -13,6 +13,12 @@ class InvalidInputError(CostbookError, ValueError):
     code = "invalid"
 
 
+class ConflictError(InvalidInputError):
+    """An earlier change stands in the way of this one. The message says what it was."""
+
+    code = "conflict"
+
+
 class NotFoundError(CostbookError, LookupError):
     """What an operator named does not exist."""
 

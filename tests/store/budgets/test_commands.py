@@ -93,6 +93,22 @@ async def test_approve(desk):
     assert "no approval" in desk.refusal("approvals", "approve", "nothing")
 
 
+async def test_a_second_approval_of_another_amount_is_told_the_first(desk):
+    desk.budgets(PAUSING)
+    await desk.spend(5, tenant="acme")
+    id = (await desk.admit(3, tenant="acme")).approval.id
+    for _ in range(2):
+        assert "too little" in desk.run("approvals", "approve", id, "--amount", "1")
+    refusal = desk.refusal("approvals", "approve", id, "--amount", "50")
+    assert "already approved, for $1, by ada" in refusal
+
+    end_user = Approve(id=id, tenant="acme", accept=True, usd=Decimal(2))
+    assert await approvals.answer_approve(desk.db, desk.cache, end_user)
+    assert (await desk.check(tenant="acme")).remaining_usd == 1
+    again = (await desk.admit(3, tenant="acme")).approval.id
+    assert "too little" not in desk.run("approvals", "approve", again, "--amount", "2")
+
+
 async def test_approve_an_amount_for_a_limit_from_code(desk):
     desk.budgets(EXECUTIONS)
     await desk.start("x", "0.25")

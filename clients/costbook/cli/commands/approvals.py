@@ -52,6 +52,8 @@ def approve(
     state = done.approval.state
     more = state.amount(done.granted or 0)
     say(f"Approved by {done.decided_by}: {state.scope} {state.key} has {more} more.")
+    if done.too_little:
+        say("That is too little for the paused call, so it will pause again.")
 
 
 @group.command()

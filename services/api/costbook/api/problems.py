@@ -13,7 +13,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
-from costbook.core.errors import CostbookError, InvalidInputError, NotFoundError, UnavailableError
+from costbook.core.errors import (
+    ConflictError,
+    CostbookError,
+    InvalidInputError,
+    NotFoundError,
+    UnavailableError,
+)
 from costbook.core.faults import Fault, FaultsError
 from costbook.core.text import quoted, storable
 from costbook.service.runtime import log_failure
@@ -61,6 +67,8 @@ def response_to(error: Exception) -> Response:
             return _response(error.status, error.code, str(error))
         case UnknownTokenError():
             return _response(401, error.code, str(error))
+        case ConflictError():
+            return _response(409, error.code, str(error))
         case InvalidInputError():
             return _response(422, error.code, str(error), _faults(error))
         case NotFoundError():

@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Literal
 
 import msgspec
-from sqlalchemy import case, func, select, true, tuple_
+from sqlalchemy import case, false, func, select, true, tuple_
 
 from costbook.core import values
 from costbook.core.admission.answers import Approval, BudgetState, Decision
@@ -14,7 +14,7 @@ from costbook.core.admission.requests import Approve
 from costbook.core.admission.worksheet import Worksheet
 from costbook.core.budgets.model import PER_EXECUTION
 from costbook.core.budgets.routing import CounterKey, budget_counter_key
-from costbook.core.errors import CostbookError, InvalidInputError, NotFoundError
+from costbook.core.errors import ConflictError, CostbookError, NotFoundError
 from costbook.core.money import ZERO, Amount
 from costbook.core.periods import FOREVER, minute_of
 from costbook.core.text import quoted
@@ -38,6 +38,13 @@ class StoredApproval(msgspec.Struct):
     decided_by: str | None
     granted: Decimal | None
     counter: str
+    too_little: bool = False  # the paused call does not fit in what was granted
+
+    def __post_init__(self) -> None:
+        if self.granted is not None:
+            state = self.approval.state
+            raised = msgspec.structs.replace(state, limit=state.limit + self.granted)
+            self.too_little = not _fits(self.approval, raised)
 
 
 _stored, _last = approvals.c.status, approvals.alias("last")
@@ -46,8 +53,9 @@ PENDING = (_stored == "pending") & func.coalesce(approvals.c.expires_at > func.n
 OF_TENANT = of_tenant(approvals.c.body["tenant"].astext)
 _status = case(((_stored != "pending") | PENDING, _stored), else_="expired")
 _page_end = select(_last.c.opened_at, _last.c.id).where(_last.c.id == _AFTER).scalar_subquery()
+_derived = {"approval": approvals.c.body, "status": _status, "too_little": false()}
 _PAGE = (
-    select(*fields_of(StoredApproval, approvals, approval=approvals.c.body, status=_status))
+    select(*fields_of(StoredApproval, approvals, **_derived))
     .where(equals_if_given(approvals.c.id, parameter("id")), equals_if_given(_status, _STATUS))
     .where(_STATUS.is_distinct_from("pending") | (_stored == "pending"))  # for the index
     .where(OF_TENANT, if_given(_AFTER, tuple_(approvals.c.opened_at, approvals.c.id) < _page_end))
@@ -80,12 +88,14 @@ async def decide(
     actor: str,
     amount: Amount | None = None,
     end_user_of: str | None = None,
+    relayed: bool = False,
     cache: ConfigCache | None = None,
 ) -> StoredApproval:
     """Grant `amount`, in the unit of the paused limit, or leave the limit standing.
 
     By default it grants the limit over again, and at least what the paused call needs.
-    With `end_user_of` a tenant, the budget's `self_approve_usd` bounds it.
+    With `end_user_of` a tenant, the budget's `self_approve_usd` bounds it. A decision that a
+    program has `relayed` only has to let its work go on, so any earlier approval satisfies it.
     """
     async with changing(db, actor, cache) as change:
         found = await list_approvals(db, id=values.name(id), tenant=end_user_of)
@@ -93,9 +103,21 @@ async def decide(
             raise NotFoundError(f"there is no approval {quoted(id)}")
         if found[0].status == "pending":
             await _decide(change, found[0], accept, amount, end_user=end_user_of is not None)
-        elif found[0].status != ("approved" if accept else "rejected"):  # a repeat does no harm
-            raise InvalidInputError(f"approval {id} is already {found[0].status}")
+        else:
+            _check_is_repeat(found[0], accept, None if relayed else amount, named=not end_user_of)
     return (await list_approvals(db, id=id))[0]
+
+
+def _check_is_repeat(
+    stored: StoredApproval, accept: bool, amount: Amount | None, *, named: bool
+) -> None:
+    """Deciding the same again does no harm. Only an operator is told who decided."""
+    state, granted = stored.approval.state, stored.granted
+    same_amount = not (granted and amount) or grants.read_amount(state.measure, amount) == granted
+    if stored.status != ("approved" if accept else "rejected") or not same_amount:
+        how_much = f", for {state.amount(granted)}" if granted else ""
+        who = f", by {stored.decided_by}" if named and stored.decided_by else ""
+        raise ConflictError(f"already {stored.status}{how_much}{who}")
 
 
 async def _decide(
@@ -135,6 +157,7 @@ async def answer_approve(db: Database, cache: ConfigCache, request: Approve) -> 
             actor=f"end user {request.user or '(unnamed)'} of tenant {request.tenant}",
             amount=request.usd,
             end_user_of=request.tenant,
+            relayed=True,
             cache=cache,
         )
     except CostbookError as error:

@@ -13,7 +13,7 @@ from costbook.core.admission.alerts import alert_thresholds
 from costbook.core.admission.counters import Amounts
 from costbook.core.admission.worksheet import Worksheet
 from costbook.core.budgets.routing import stored_counter_key
-from costbook.core.errors import InvalidInputError, NotFoundError
+from costbook.core.errors import ConflictError, InvalidInputError, NotFoundError
 from costbook.store import queries
 from costbook.store.admission import records, worksheets
 from costbook.store.config import ConfigCache, changing
@@ -113,7 +113,7 @@ async def reverse(
             raise NotFoundError(f"there is no grant {id}")
         grant = found[0]
         if grant.status == "reversed":
-            raise InvalidInputError(f"grant {id} was already reversed, by {grant.reversed_by}")
+            raise ConflictError(f"grant {id} was already reversed, by {grant.reversed_by}")
         if grant.status == "ended":
             raise InvalidInputError(f"grant {id} has ended, with its period or its budget")
         (row,) = await queries.rows(db, _ROW, id=id)

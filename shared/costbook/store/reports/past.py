@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 import msgspec
-from sqlalchemy import func, select
+from sqlalchemy import false, func, select
 
 from costbook.core.admission.worksheet import Worksheet
 from costbook.core.budgets.matching import read_key
@@ -26,7 +26,7 @@ from costbook.store.tables import INSTANT, approvals, executions
 _AT = parameter("at", INSTANT)
 _UNDECIDED = {"status": "pending", "decided_at": None, "decided_by": None, "granted": None}
 _PENDING = (
-    select(*fields_of(StoredApproval, approvals, approval=approvals.c.body))
+    select(*fields_of(StoredApproval, approvals, approval=approvals.c.body, too_little=false()))
     .where(approvals.c.opened_at <= _AT, OF_TENANT)
     .where(func.coalesce(func.least(approvals.c.decided_at, approvals.c.expires_at) > _AT, True))
     .order_by(approvals.c.opened_at.desc())

@@ -76,6 +76,7 @@ async def _decide(
         actor=token.actor + (f" for end user {choice.user}" if choice.user else ""),
         amount=choice.amount,
         end_user_of=None if operator else found[0].approval.tenant,
+        relayed=token.role == "worker" or choice.user is not None,
         cache=auth.backend.cache,
     )
 
