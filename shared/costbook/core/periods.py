@@ -18,6 +18,9 @@ class Period(NamedTuple):
     start: datetime | None
     end: datetime | None
 
+    def has_ended(self, now: datetime) -> bool:
+        return self.end is not None and self.end <= now
+
 
 FOREVER = Period("", None, None)
 

@@ -75,7 +75,12 @@ class Change(Transaction):
 
 @contextlib.asynccontextmanager
 async def changing(
-    db: Database, actor: str, cache: ConfigCache | None = None, *, hold_traffic: bool = True
+    db: Database,
+    actor: str,
+    cache: ConfigCache | None = None,
+    *,
+    hold_traffic: bool = True,
+    now: datetime | None = None,
 ) -> AsyncIterator[Change]:
     """Do slow work before entering: the whole ledger waits until this ends.
 
@@ -89,5 +94,5 @@ async def changing(
         change.config = await cache.refresh(db)
         if hold_traffic:
             await change.call("lock_all")
-        change.actor, change.now = actor, datetime.now(UTC)
+        change.actor, change.now = actor, now or datetime.now(UTC)
         yield change

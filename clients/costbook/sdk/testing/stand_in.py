@@ -8,15 +8,19 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Self
 
+from msgspec.structs import replace
+
 from costbook.core.admission.answers import Approval, Decision, Line, Notice
+from costbook.core.admission.approvals import Choice
 from costbook.core.admission.requests import HISTORY_PAGE, Approve, FindJob, FindResponse, History
-from costbook.core.budgets.config import Kind, Setting, SettingName, Stop
+from costbook.core.budgets.config import Setting, Stop
 from costbook.core.budgets.file import read_budgets
-from costbook.core.budgets.plan import Plan
+from costbook.core.budgets.model import CAPPED_SCOPES
+from costbook.core.budgets.plan import plan_file, plan_prices
 from costbook.core.errors import CostbookError, UnavailableError
 from costbook.core.ledger.booking import receipt_for
 from costbook.core.ledger.events import Entry, Event
-from costbook.core.money import ZERO, Amount, usd
+from costbook.core.money import ZERO, Amount
 from costbook.core.pricing.file import read_prices
 from costbook.sdk import client, responses
 from costbook.sdk.report import line_of
@@ -53,19 +57,25 @@ class StandIn:
     @property
     def approvals(self) -> list[Approval]:
         """The pending ones."""
-        return [approval for _, approval in list(self._ledger.approvals.values())]
+        with self._working() as now:
+            return self._ledger.pending(now)
 
     def budgets(self, text: str) -> None:
         """Apply a budgets file. Here it need not cap every scope."""
         declared = read_budgets(text.encode(), need_caps=False)
-        budgets: dict[SettingName, object] = {(n,): b for n, b in declared.budgets.items()}
-        self._replace(
-            {"policy": {(): declared.policy}, "budget": budgets, "key": dict(declared.keys)}
-        )
+        declared.policy = replace(declared.policy, uncapped=CAPPED_SCOPES)
+        with self._working() as now:
+            self._ledger.carry_out(
+                plan_file(self._ledger.config, {}, declared, now, overwrite=False)
+            )
 
     def prices(self, text: str) -> None:
         """Apply a prices file."""
-        self._replace(read_prices(text.encode()).settings())
+        wanted = read_prices(text.encode()).settings()
+        with self._working() as now:
+            self._ledger.carry_out(
+                plan_prices(self._ledger.config, {}, wanted, now, overwrite=False)
+            )
 
     def stop(self, *, tenant: str = "default", thread: str = "", execution: str = "") -> None:
         """As `costbook stop` does."""
@@ -76,13 +86,12 @@ class StandIn:
 
     def approve(self, approval: Approval, amount: Amount | None = None) -> None:
         """As an operator would."""
-        more = None if amount is None else usd(amount)
         with self._working() as now:
-            self._ledger.approve(approval.id, now, accept=True, amount=more, end_user=False)
+            self._ledger.approve(Choice(approval.id, True, amount), now)
 
     def reject(self, approval: Approval) -> None:
         with self._working() as now:
-            self._ledger.approve(approval.id, now, accept=False, amount=None, end_user=False)
+            self._ledger.approve(Choice(approval.id, False), now)
 
     def advance(self, time: timedelta) -> None:
         """Move the ledger's clock on, into the next period for instance."""
@@ -104,14 +113,6 @@ class StandIn:
     def _connect(self, on_notice: OnNotice) -> "_Backend":
         self._backends.append(backend := _Backend(self, on_notice))
         return backend
-
-    def _replace(self, wanted: dict[Kind, dict[SettingName, object]]) -> None:
-        with self._working() as now:
-            plan = Plan(self._ledger.config, now)
-            for kind, values in wanted.items():
-                for name in values.keys() | plan.config.of(kind).keys():
-                    plan.put(kind, name, values.get(name))
-            self._ledger.configure(plan.settings, now)
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[datetime]:
@@ -141,16 +142,21 @@ class StandIn:
                 return self._ledger.answer([request], now)[0]
             try:
                 self._ledger.approve(
-                    request.id, now, accept=request.accept, amount=request.usd, end_user=True
+                    Choice(request.id, request.accept, request.usd, request.tenant, relayed=True),
+                    now,
                 )
             except CostbookError as error:
                 return Decision("refused", error.code, str(error))
             return Decision("allowed")
 
     def _history(self, request: History) -> list[Line]:
-        lines = []
+        lines, root = [], request.root or request.id
         for seq, entry in enumerate(self._ledger.entries[request.after :], request.after + 1):
-            if entry.tenant == request.tenant and request.id in entry.lineage:
+            if (
+                entry.tenant == request.tenant
+                and request.id in entry.lineage
+                and entry.lineage[0] == root
+            ):
                 lines.append(line := line_of(entry, receipt_for(entry)))
                 line.seq = seq
         return lines[:HISTORY_PAGE]

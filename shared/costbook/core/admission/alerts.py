@@ -12,7 +12,7 @@ from costbook.core.budgets.routing import CounterKey
 def alert_thresholds(sheet: Worksheet, counter_key: CounterKey) -> None:
     counter = sheet.counters[counter_key.id]
     # An ended period sends no notices, unless calls admitted in it are still running.
-    if counter_key.period.end and counter_key.period.end <= sheet.now and not counter.held_calls:
+    if counter_key.period.has_ended(sheet.now) and not counter.held_calls:
         return
     for rule in sheet.rules(counter_key):
         thresholds = rule.thresholds

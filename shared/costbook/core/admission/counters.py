@@ -19,6 +19,12 @@ class Amounts(NamedTuple):
     tokens: int = 0
     calls: int = 0
 
+    @classmethod
+    def of(cls, measure: Measure, amount: Quantity) -> "Amounts":
+        if measure == "usd":
+            return cls(Decimal(amount))
+        return cls(tokens=int(amount)) if measure == "tokens" else cls(calls=int(amount))
+
 
 class Gauge(msgspec.Struct, gc=False):
     """One limit against one counter."""
@@ -89,6 +95,11 @@ class Counter(msgspec.Struct, array_like=True, gc=False):
         self.granted_usd += amounts.usd
         self.granted_tokens += amounts.tokens
         self.granted_calls += amounts.calls
+
+    def allowance(self, rule: Rule, measure: Measure) -> Decimal:
+        """What an end user may still grant when this limit pauses a call."""
+        used = self.notes.self_approved_usd if self.notes else ZERO
+        return max((rule.self_approve_usd or ZERO) - used, ZERO) if measure == "usd" else ZERO
 
     def carry(self, hold: "Hold", sign: int) -> None:
         """Put a hold on this counter (1) or take it off (-1)."""

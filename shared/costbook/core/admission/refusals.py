@@ -108,13 +108,13 @@ def _approval(
 ) -> Approval:
     """The counter's one open approval, opening it if this is the first call to be paused."""
     counter_key, rule = obstacle.counter_key, obstacle.rule
-    notes = sheet.counters[counter_key.id].noted()
-    allowance = (rule.self_approve_usd or ZERO) - notes.self_approved_usd
+    counter = sheet.counters[counter_key.id]
+    notes = counter.noted()
     approval = Approval(
         notes.approval or sha256(f"{counter_key.id}{sheet.now}".encode()).hexdigest()[:16],
         state,
         needed=Decimal(obstacle.needed),
-        self_approve_usd=max(allowance, ZERO) if state.measure == "usd" else ZERO,
+        self_approve_usd=counter.allowance(rule, state.measure),
         tenant=call.tenant,
         execution=call.execution,
         thread=call.thread,

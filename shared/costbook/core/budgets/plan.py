@@ -9,11 +9,12 @@ import msgspec
 from msgspec.structs import replace
 
 from costbook.core.budgets.checks import check_key_rule
-from costbook.core.budgets.config import Config, Kind, Setting, SettingName
+from costbook.core.budgets.config import PRICING, Config, Kind, Setting, SettingName
 from costbook.core.budgets.file import Declared, check_caps, check_governing, uncapped
-from costbook.core.budgets.model import Budget
+from costbook.core.budgets.model import PER_EXECUTION, Budget
 from costbook.core.faults import Faults, Path
 from costbook.core.periods import period_at
+from costbook.core.text import counted
 
 FILE = "file"
 # The source of each setting that did not come from a file, deleted ones included.
@@ -98,6 +99,34 @@ class Plan:
             names.update(name for name, budget in new.items() if budget.governs_executions)
         return [new[name] for name in sorted(names)]
 
+    @property
+    def changes_limits(self) -> bool:
+        return any(setting.kind not in PRICING for setting in self.settings)
+
+    @property
+    def new_limits(self) -> list[tuple[Budget, list[str]]]:
+        """The budgets whose running counters get other limits: at these keys, or else at all."""
+        changed: dict[str, list[str]] = {}
+        for kind, name, _ in self.settings:
+            if kind == "key":
+                changed.setdefault(name[0], []).append(name[2])
+        changed |= {name[0]: [] for kind, name, _ in self.settings if kind == "budget"}
+        return [
+            (budget, keys)
+            for name, keys in changed.items()
+            # A running execution keeps its amounts.
+            if (budget := self.budgets.get(name)) and budget.scope not in PER_EXECUTION
+        ]
+
+    @property
+    def losing_grants(self) -> set[str]:
+        """Deleting a budget plainly ends its grants, but a new scope or period would do so unseen.
+
+        An execution's grants are left out: they have no period, so would be in the way for ever.
+        """
+        reshaped = self.dropped & self.budgets.keys()
+        return {name for name in reshaped if self.config.budgets[name].scope not in PER_EXECUTION}
+
     def check(self, faults: Faults) -> None:
         """The budgets must be consistent afterwards, and no scope may lose its cap."""
         check_governing(self.budgets.values(), faults)
@@ -171,6 +200,34 @@ def plan_file(
         _check_no_key_is_lost(config, sources, void, faults)
     plan.check(faults)
     return plan
+
+
+def plan_prices(
+    config: Config,
+    sources: Sources,
+    wanted: Mapping[Kind, Mapping[SettingName, Any]],
+    now: datetime,
+    *,
+    overwrite: bool,
+) -> Plan:
+    plan = FilePlan(config, now, sources, overwrite=overwrite)
+    for kind, entries in wanted.items():
+        plan.merge(kind, entries)
+        plan.prune(kind, entries)
+    return plan
+
+
+def check_no_grant_is_lost(active: Mapping[str, int]) -> None:
+    """`active` counts the active grants of the budgets in a plan's `losing_grants`."""
+    faults = Faults()
+    for name, count in active.items():
+        faults.add(
+            "grants.in_use",
+            ("budgets", name),
+            f"another scope or period would lose {counted(count, 'active grant')}; reverse what "
+            "`costbook grants list` shows, or delete the budget and add it again",
+        )
+    faults.raise_any()
 
 
 def _check_no_key_is_lost(config: Config, sources: Sources, void: set[str], faults: Faults) -> None:

@@ -42,6 +42,11 @@ class CounterKey(msgspec.Struct, frozen=True, gc=False):
         return OWN if self.own or self.budget is None else self.budget.name
 
     @property
+    def within(self) -> str | None:
+        """The execution that it belongs to, if any."""
+        return (self.execution or self.key) if self.scope in PER_EXECUTION else None
+
+    @property
     def row(self) -> tuple[Any, ...]:
         """The values of KEY_COLUMNS."""
         return self.budget_name, self.tenant, self.key, self.execution, *self.period
@@ -119,6 +124,15 @@ class Router:
 
     def governing(self, workflow: str | None) -> Budget | None:
         return self._governing.get(workflow) or self._governing.get(None)
+
+    def route_to(self, counter_key: CounterKey, root: str | None, workflow: str | None) -> Route:
+        """A stored counter, after the `root` execution's own, on which its rules are pinned."""
+        if root is None:
+            return (counter_key,)
+        first = execution_counter_key(counter_key.tenant, root, self.governing(workflow))
+        if counter_key.id == first.id:
+            return (first,)
+        return first, msgspec.structs.replace(counter_key, root="" if counter_key.own else first.id)
 
     def _find(self, call: Attributes, minute: int) -> Route:
         """The counters of the execution tree come first, from the root down."""

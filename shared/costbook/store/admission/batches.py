@@ -23,22 +23,22 @@ def only_reads(request: object) -> bool:
 
 
 async def answer(
-    db: Database, cache: ConfigCache, requests: Sequence[Batched]
+    db: Database, cache: ConfigCache, requests: Sequence[Batched], now: datetime | None = None
 ) -> tuple[list[Decision], bool]:
     """The decisions, once committed, and whether they left notices to broadcast."""
     if all(map(only_reads, requests)):
-        sheet, decisions = await _decide(Transaction(db, read_only=True), cache, requests)
+        sheet, decisions = await _decide(Transaction(db, read_only=True), cache, requests, now)
         if not sheet.dirty:
             return decisions, False
     async with Transaction(db) as transaction:
         transaction.queue("lock_counters")
-        sheet, decisions = await _decide(transaction, cache, requests)
+        sheet, decisions = await _decide(transaction, cache, requests, now)
         worksheets.save(transaction, sheet)
     return decisions, bool(sheet.notices)
 
 
 async def _decide(
-    transaction: Transaction, cache: ConfigCache, requests: Sequence[Batched]
+    transaction: Transaction, cache: ConfigCache, requests: Sequence[Batched], now: datetime | None
 ) -> tuple[Worksheet, list[Decision]]:
     holds = list({identity for request in requests for identity in identities(request)})
     config = cache.config
@@ -46,7 +46,7 @@ async def _decide(
         if isinstance(request, Admit) or (type(request) is Check and request.model):
             normalise(request)
     while True:
-        sheet = Worksheet(config, datetime.now(UTC))
+        sheet = Worksheet(config, now or datetime.now(UTC))
         route, minute = config.router.route, sheet.minute
         routes = [route(r, minute) if isinstance(r, Attributes) else () for r in requests]
         if await worksheets.load(transaction, sheet, routes, holds):

@@ -1,7 +1,7 @@
 """The grants that have been made: listing them, and reversing one."""
 
 from collections.abc import Collection
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Literal
 
@@ -28,7 +28,7 @@ from costbook.store.queries import (
     of_tenant,
     parameter,
 )
-from costbook.store.tables import grants
+from costbook.store.tables import INSTANT, grants
 
 # Ended: its period is over, or its budget was deleted or got another scope or period.
 GrantStatus = Literal["active", "ended", "reversed"]
@@ -55,7 +55,9 @@ class Grant(msgspec.Struct):
 
 
 _ID, _reversal = parameter("id", BigInteger), grants.alias("reversal")
-_is_over = (grants.c.period_end <= func.now()) | ~records.is_on_present_counter(grants)
+_is_over = (grants.c.period_end <= parameter("now", INSTANT)) | ~records.is_on_present_counter(
+    grants
+)
 _status = case((_reversal.c.id.is_not(None), "reversed"), (_is_over, "ended"), else_="active")
 _about_reversal = {
     "reversed_at": _reversal.c.at,
@@ -96,11 +98,14 @@ async def list_grants(
 ) -> list[Grant]:
     """Newest first; `after` is the id of the last on the page before."""
     wanted = {"id": id, "status": status, "budget": budget, "tenant": tenant, "key": key}
-    return await queries.records(db, Grant, _PAGE, **wanted, after=after, limit=limit, until=None)
+    page = {"after": after, "limit": limit, "until": None, "now": datetime.now(UTC)}
+    return await queries.records(db, Grant, _PAGE, **wanted, **page)
 
 
-async def count_active(db: Database, budgets: Collection[str]) -> dict[str, int]:
-    return dict(await queries.rows(db, _ACTIVE_BY_BUDGET, budgets=list(budgets), until=None))
+async def count_active(db: Database, budgets: Collection[str], now: datetime) -> dict[str, int]:
+    return dict(
+        await queries.rows(db, _ACTIVE_BY_BUDGET, budgets=list(budgets), until=None, now=now)
+    )
 
 
 async def reverse(

@@ -9,20 +9,19 @@ from sqlalchemy import select
 
 from costbook.core import values
 from costbook.core.admission.answers import BudgetState
-from costbook.core.admission.counters import Amounts, Quantity
+from costbook.core.admission.approvals import ApprovalDecision, read_amount
+from costbook.core.admission.counters import Amounts, Counter
 from costbook.core.admission.worksheet import Worksheet
 from costbook.core.budgets.edits import budget_named
 from costbook.core.budgets.matching import read_key
 from costbook.core.budgets.model import PER_EXECUTION, PER_TENANT, RUN_LIMIT, Budget
 from costbook.core.budgets.routing import CounterKey, budget_counter_key, execution_counter_key
 from costbook.core.errors import InvalidInputError, NotFoundError
-from costbook.core.faults import field
 from costbook.core.money import ZERO, Amount
 from costbook.core.periods import check_year, minute_of
 from costbook.core.text import quoted
 from costbook.store import queries, tenants
 from costbook.store.admission import records, worksheets
-from costbook.store.admission.records import ApprovalDecision
 from costbook.store.config import Change, ConfigCache, changing
 from costbook.store.database import Database
 from costbook.store.queries import parameter
@@ -36,14 +35,6 @@ _PAUSED_MEASURE = select(
 class Granted(NamedTuple):
     id: int
     states: list[BudgetState]  # the counter's limits, as they then stand
-
-
-def read_amount(measure: str, given: Amount) -> Quantity:
-    with field(measure):
-        amount = values.usd(given) if measure == "usd" else values.count(given)
-    if not amount:
-        raise InvalidInputError(f"{measure}: give an amount above 0")
-    return amount
 
 
 async def grant(
@@ -92,6 +83,7 @@ async def grant(
             measure = unlimited[0]
             raise InvalidInputError(f"{measure}: {budget} has no max_{measure} for {quoted(key)}")
         more = Amounts(**given)
+        await _raise_limits(change, sheet.change(counter_key), more)
         id = await add(change, sheet, counter_key, budget, more, values.reason(reason))
     return Granted(id, sheet.states(counter_key))
 
@@ -125,10 +117,20 @@ async def _load(
     counter_key = budget_counter_key(budget, tenant, key, minute_of(at), execution or "", root)
     if counter_key.own:  # a grant lifts the execution's own limits, whichever budget it names
         counter_key = route[0] if counter_key.id == root else execution_counter_key(tenant, key)
-    if counter_key.period.end and counter_key.period.end <= change.now:
+    if counter_key.period.has_ended(change.now):
         raise InvalidInputError(f"on: the period with {on} has ended")
     await worksheets.load(change, sheet, [(*route, counter_key)])
     return counter_key
+
+
+async def _raise_limits(change: Change, counter: Counter, amounts: Amounts) -> None:
+    """A grant of the paused limit also answers the open approval."""
+    counter.grant(amounts)
+    if (notes := counter.notes) and notes.approval:
+        ((measure,),) = await queries.rows(change.db, _PAUSED_MEASURE, id=notes.approval)
+        if granted := getattr(amounts, measure):
+            records.add_decisions(change, ApprovalDecision(notes.approval, "approved", granted))
+            notes.approval = None
 
 
 async def add(
@@ -141,14 +143,7 @@ async def add(
     *,
     by_end_user: bool = False,
 ) -> int:
-    """Gives the grant's id. A grant of the paused limit also answers the open approval."""
-    counter = sheet.change(counter_key)
-    counter.grant(amounts)
-    if (notes := counter.notes) and notes.approval:
-        ((measure,),) = await queries.rows(change.db, _PAUSED_MEASURE, id=notes.approval)
-        if granted := getattr(amounts, measure):
-            records.add_decisions(change, ApprovalDecision(notes.approval, "approved", granted))
-            notes.approval = None
+    """Log and save a grant that has been made on the sheet. Gives its id."""
     own = amounts.usd if by_end_user else ZERO
     id = await records.add_grant(
         change, counter_key, budget, amounts, reason, self_approved_usd=own

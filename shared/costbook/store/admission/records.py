@@ -1,12 +1,11 @@
 """Appends grants and decisions on approvals to the log, and tells which still count."""
 
 from decimal import Decimal
-from typing import Literal
 
-import msgspec
 from sqlalchemy import Table, exists
 
-from costbook.core.admission.counters import Amounts, Quantity
+from costbook.core.admission.approvals import ApprovalDecision
+from costbook.core.admission.counters import Amounts
 from costbook.core.budgets.routing import KEY_COLUMNS, CounterKey
 from costbook.core.money import ZERO
 from costbook.store import queries
@@ -16,13 +15,6 @@ from costbook.store.tables import budget_resets, grants
 from costbook.wire.codec import encode_exact
 
 _INSERT_GRANT = grants.insert().returning(grants.c.id)
-
-
-class ApprovalDecision(msgspec.Struct):
-    approval: str
-    status: Literal["approved", "rejected", "withdrawn"]
-    granted: Quantity | None = None
-    standing_limit: Decimal | None = None  # of a rejection
 
 
 def add_decisions(change: Change, *decisions: ApprovalDecision) -> None:

@@ -8,12 +8,10 @@ import msgspec
 
 from costbook.core.admission.alerts import alert_thresholds
 from costbook.core.admission.worksheet import Worksheet
-from costbook.core.budgets.config import PRICING, Config, Kind
+from costbook.core.budgets.config import Config, Kind
 from costbook.core.budgets.model import PER_EXECUTION, Budget
-from costbook.core.budgets.plan import FILE, Difference, Plan, Sources
+from costbook.core.budgets.plan import FILE, Difference, Plan, Sources, check_no_grant_is_lost
 from costbook.core.errors import UnavailableError
-from costbook.core.faults import Faults
-from costbook.core.text import counted
 from costbook.store.admission import approvals, granted, worksheets
 from costbook.store.budgets import fullest
 from costbook.store.budgets.recount import Recount
@@ -56,17 +54,18 @@ async def carry_out(
     cache: ConfigCache | None,
     *,
     dry_run: bool = False,
+    now: datetime | None = None,
 ) -> Applied:
     """All or nothing. Traffic waits only for the last of the recount, and the commit."""
     cache = cache or ConfigCache()
     for _ in range(_ATTEMPTS):
-        plan = await planner(await cache.refresh(db), datetime.now(UTC))
+        plan = await planner(await cache.refresh(db), now or datetime.now(UTC))
         await _check_no_grant_is_lost(db, plan)
         recount = Recount(plan.recounted)
         if dry_run or not (plan.settings or plan.adopted):
             break
         await recount.start(db)
-        async with changing(db, actor, cache, hold_traffic=False) as change:
+        async with changing(db, actor, cache, hold_traffic=False, now=now) as change:
             if change.config.revision != plan.config.revision:
                 plan = await planner(change.config, plan.now)
                 if _shapes(plan.recounted) != _shapes(recount.budgets):
@@ -74,7 +73,7 @@ async def carry_out(
             await _check_no_grant_is_lost(db, plan)
             await _write(change, plan, recount, source)
         with contextlib.suppress(UnavailableError), outages_as_errors():  # the change is made
-            await _alert_exhausted(db, change.config, plan)
+            await _alert_exhausted(db, change.config, plan, now or datetime.now(UTC))
         break
     else:
         raise UnavailableError("budgets kept changing meanwhile; try again")
@@ -85,19 +84,8 @@ async def carry_out(
 
 
 async def _check_no_grant_is_lost(db: Database, plan: Plan) -> None:
-    """Deleting a budget plainly ends its grants, but a new scope or period would do so unseen."""
-    reshaped = plan.dropped & plan.budgets.keys()
-    # An execution's grants have no period, so they would stay in the way for ever.
-    reshaped = {name for name in reshaped if plan.config.budgets[name].scope not in PER_EXECUTION}
-    faults = Faults()
-    for name, count in (await granted.count_active(db, reshaped) if reshaped else {}).items():
-        faults.add(
-            "grants.in_use",
-            ("budgets", name),
-            f"another scope or period would lose {counted(count, 'active grant')}; reverse what "
-            "`costbook grants list` shows, or delete the budget and add it again",
-        )
-    faults.raise_any()
+    if budgets := plan.losing_grants:
+        check_no_grant_is_lost(await granted.count_active(db, budgets, plan.now))
 
 
 def _shapes(budgets: Sequence[Budget]) -> list[object]:
@@ -112,7 +100,7 @@ async def _write(change: Change, plan: Plan, recount: Recount, source: str) -> N
     change.put(plan.settings, source)
     await recount.write_ahead(change, plan.budgets.keys() - plan.config.budgets.keys())
     await change.call("lock_all")
-    if all(setting.kind in PRICING for setting in plan.settings):
+    if not plan.changes_limits:
         return
     if recount.budgets or plan.dropped:
         await recount.finish(change, plan.dropped)
@@ -128,25 +116,18 @@ def _only_tenant(plan: Plan) -> str:
     return name[2] if plan.budgets[name[0]].scope == "tenant" else name[1]
 
 
-async def _alert_exhausted(db: Database, config: Config, plan: Plan) -> None:
+async def _alert_exhausted(db: Database, config: Config, plan: Plan, now: datetime) -> None:
     """Send the notices of the counters that a new or lowered limit has exhausted."""
-    changed: dict[str, list[str]] = {}
-    for kind, name, _ in plan.settings:
-        if kind == "key":
-            changed.setdefault(name[0], []).append(name[2])
-    changed |= {name[0]: [] for kind, name, _ in plan.settings if kind == "budget"}
-    now, counter_keys = datetime.now(UTC), []
-    for budget_name, keys in changed.items():
-        budget = config.budgets.get(budget_name)
-        if budget and budget.scope not in PER_EXECUTION:  # a running execution keeps its amounts
-            counter_keys += await fullest.counter_keys(
-                db,
-                budget,
-                now,
-                keys=keys if 0 < len(keys) <= _FEW_KEYS else None,
-                only_exhausted=True,
-                limit=_MOST_EXHAUSTED_NOTICES,
-            )
+    counter_keys = []
+    for budget, keys in plan.new_limits:
+        counter_keys += await fullest.counter_keys(
+            db,
+            budget,
+            now,
+            keys=keys if 0 < len(keys) <= _FEW_KEYS else None,
+            only_exhausted=True,
+            limit=_MOST_EXHAUSTED_NOTICES,
+        )
     if counter_keys:
         async with Transaction(db) as transaction:
             transaction.queue("lock_counters")

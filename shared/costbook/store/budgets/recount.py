@@ -1,7 +1,6 @@
 """Counters for new or reshaped budgets, made from the log while traffic runs."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 
 import msgspec
 
@@ -57,7 +56,7 @@ class Recount:
         """Add these projected counters to the stored ones, and drop them from the projection."""
         for start in range(0, len(counter_keys), ROWS_AT_ONCE):
             some = tuple(counter_keys[start : start + ROWS_AT_ONCE])
-            sheet = Worksheet(change.config, datetime.now(UTC))
+            sheet = Worksheet(change.config, change.now)
             await worksheets.load(change, sheet, [some])
             for key in some:
                 counter, due = sheet.change(key), self._projection.counters.pop(key.id)

@@ -37,19 +37,25 @@ class Recorded(NamedTuple):
 
 
 async def record(
-    db: Database, cache: ConfigCache, items: Sequence[Event | Rejected], *, alerts: bool = True
+    db: Database,
+    cache: ConfigCache,
+    items: Sequence[Event | Rejected],
+    *,
+    alerts: bool = True,
+    now: datetime | None = None,
 ) -> Recorded:
     """Book the new events, quarantine the bad ones, and commit. Safe to repeat."""
     try:
-        return await _record(db, cache, items, alerts=alerts, lock_first=False)
+        return await _record(db, cache, items, now, alerts=alerts, lock_first=False)
     except OutdatedError:
-        return await _record(db, cache, items, alerts=alerts, lock_first=True)
+        return await _record(db, cache, items, now, alerts=alerts, lock_first=True)
 
 
 async def _record(
     db: Database,
     cache: ConfigCache,
     items: Sequence[Event | Rejected],
+    now: datetime | None,
     *,
     alerts: bool,
     lock_first: bool,
@@ -58,7 +64,7 @@ async def _record(
     async with Transaction(db) as transaction:
         if lock_first:
             transaction.queue("lock_log")
-        sheet, known, holds = await find(transaction, cache, items)
+        sheet, known, holds = await find(transaction, cache, items, now)
         receipts, entries, rejected = sort_out(items, known, holds, sheet.config, sheet.now)
         if entries or rejected:
             transaction.queue("lock_log")
@@ -70,7 +76,10 @@ async def _record(
 
 
 async def find(
-    transaction: Transaction, cache: ConfigCache, items: Sequence[Event | Rejected]
+    transaction: Transaction,
+    cache: ConfigCache,
+    items: Sequence[Event | Rejected],
+    now: datetime | None = None,
 ) -> tuple[Worksheet, dict[Identity, Known | Entry], dict[Identity, Hold]]:
     """A fresh sheet, those of the events that are recorded already, and their holds."""
     asked = [(item.tenant, item.id) for item in items if isinstance(item, Event)]
@@ -79,7 +88,7 @@ async def find(
     current = cache.config.revision == revision
     config = cache.config if current else await cache.refresh(transaction.db)
     return (
-        Worksheet(config, datetime.now(UTC)),
+        Worksheet(config, now or datetime.now(UTC)),
         {(row.tenant, row.id): row for row in known},
         {(hold.tenant, hold.id): hold for hold in holds},
     )

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec.structs import asdict
 
 from costbook.core.budgets.config import Config
-from costbook.core.budgets.plan import FILE, FilePlan, Plan
+from costbook.core.budgets.plan import FILE, Plan, plan_prices
 from costbook.core.errors import NotFoundError
 from costbook.core.faults import field
 from costbook.core.model_names import entry_name, tier_name
@@ -90,11 +90,7 @@ class PriceEditor:
 
         async def planner(config: Config, now: datetime) -> Plan:
             others = await sources(self.db, "price", "discount")
-            plan = FilePlan(config, now, others, overwrite=overwrite)
-            for kind, wanted in file.settings().items():
-                plan.merge(kind, wanted)
-                plan.prune(kind, wanted)
-            return plan
+            return plan_prices(config, others, file.settings(), now, overwrite=overwrite)
 
         return await self._carry_out(planner, FILE)
 

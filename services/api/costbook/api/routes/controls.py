@@ -12,12 +12,13 @@ from costbook.api.dependencies import Auth, Cache, Changing, Reading, Tenant
 from costbook.api.paging import Page, Paging
 from costbook.api.routing import CheckedRoute
 from costbook.api.structs import Encoded
+from costbook.core.admission.approvals import ApprovalStatus
 from costbook.core.admission.counters import Hold
 from costbook.core.attributes import MAX_NAME_LENGTH, Name
 from costbook.core.errors import NotFoundError
 from costbook.core.text import quoted
 from costbook.store.admission import approvals, holds, stops
-from costbook.store.admission.approvals import ApprovalStatus, StoredApproval
+from costbook.store.admission.approvals import StoredApproval
 from costbook.store.admission.stops import Stopped, StopScope
 from costbook.store.database import Database
 
