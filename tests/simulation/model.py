@@ -9,7 +9,7 @@ from functools import cache
 from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 AMOUNTS = ("usd", "tokens", "calls")
 LIMITS = tuple(f"max_{measure}" for measure in (*AMOUNTS, "in_flight", "depth"))
@@ -74,6 +74,8 @@ def account(budget, call, at):
     key, within = value(call, budget.scope), None
     if not key or any(value(call, name) not in among for name, among in budget.match.items()):
         return None
+    if budget.since and at < budget.since:
+        return None
     if budget.scope == "execution":
         key = lineage(call)[0]
     elif budget.scope == "caller" and not (within := call.execution):
@@ -88,6 +90,19 @@ class Model:
         self.budgets, self.keys, self.stops = {}, {}, set()
         self.events, self.holds, self.closed = [], {}, set()
         self.executions, self.grants, self.rejections = {}, [], {}
+
+    def set_budget(self, name, budget, now):
+        """None deletes. Grants and rejections go with a budget's scope and period."""
+        before = self.budgets.pop(name, None)
+        if not _alike(before, budget, "scope", "period"):
+            self.grants = [each for each in self.grants if each[0][0] != name]
+            self.rejections = {at: was for at, was in self.rejections.items() if at[0][0] != name}
+        if _alike(before, budget, "scope", "period", "match", "timezone"):
+            self.budgets[name] = replace(budget, since=before.since)
+        elif budget and budget.period in ("minute", "hour"):  # these look no further back
+            self.budgets[name] = replace(budget, since=period(budget.period, budget.timezone, now))
+        elif budget:
+            self.budgets[name] = budget
 
     def governing(self, call):
         """The rule of the call's root execution, if it has one."""
@@ -141,16 +156,27 @@ class Model:
                 if rule:
                     where = ("", call.tenant, name, None, None)
                     yield self._applied(rule, where, inside, len(family) - 1 - level)
-        root = self.executions.get((call.tenant, family[0])) if family else None
         for budget in self.budgets.values():
             if not governs(budget) and (where := account(budget, call, at)):
-                rule = root.others.get(budget.name, asdict(budget)) if root else asdict(budget)
-                rule = self._for_key(rule, where)
+                yield self._of_budget(budget, where, call)
 
-                def beside(item, budget=budget, where=where):
-                    return account(budget, item.call, item.at) == where
+    def rule_now(self, name, where, call, at):
+        """The rule that once applied to this call on this account, or None if it is gone."""
+        if not where[0]:
+            rules = self.rules(call, at)
+            return next(
+                (each for each in rules if (each.name, each.account) == (name, where)), None
+            )
+        return (name in self.budgets and self._of_budget(self.budgets[name], where, call)) or None
 
-                yield self._applied(rule, where, beside, len(call.ancestors))
+    def _of_budget(self, budget, where, call):
+        root = self.executions.get((call.tenant, lineage(call)[0])) if call.execution else None
+        rule = root.others.get(budget.name, asdict(budget)) if root else asdict(budget)
+
+        def beside(item):
+            return account(budget, item.call, item.at) == where
+
+        return self._applied(self._for_key(rule, where), where, beside, len(call.ancestors))
 
     def _for_key(self, rule, where):
         name, tenant, key = where[:3]
@@ -187,6 +213,10 @@ class Model:
         keys = [("tenant", call.tenant), ("thread", call.thread)]
         keys += [("execution", execution) for execution in lineage(call)]
         return any((scope, call.tenant, key) in self.stops for scope, key in keys)
+
+
+def _alike(one, other, *fields):
+    return one and other and all(getattr(one, name) == getattr(other, name) for name in fields)
 
 
 def _sum(items, measure):

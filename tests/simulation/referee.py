@@ -2,18 +2,25 @@
 
 from collections import Counter
 from copy import copy
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+import pytest
+
+from costbook.core.admission.approvals import Choice
 from costbook.core.admission.requests import Admit, Check, Release, Renew
 from costbook.core.budgets.config import Setting
+from costbook.core.budgets.plan import Plan
+from costbook.core.errors import InvalidInputError
+from costbook.core.faults import FaultsError
 from costbook.core.ledger.events import Entry
 from costbook.sdk.testing.memory_ledger import MemoryLedger
-from tests.simulation.model import AMOUNTS, Item, Model
+from tests.simulation.model import AMOUNTS, Item, Model, period
 
 # From the gravest down.
 VERDICTS = ("exhausted", "refused", "paused", "next period", "busy")
 _MEASURES = (*AMOUNTS, "in_flight", "depth")
+_LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 _CLOSED = ("refused", "hold.closed", False)
 _STOPPED = ("refused", "limit.stopped", True)
 _ALLOWED = ("allowed", None, False)
@@ -44,22 +51,79 @@ class Obstacle(NamedTuple):
         }[self.verdict]
 
 
+class Paused(NamedTuple):
+    approval: object
+    obstacle: Obstacle
+    call: object
+    at: object
+    budget: object  # as it was then; None for an execution's own limits
+
+    def has_expired(self, now):
+        if self.budget is None or now < self.at:
+            return False
+        return self.obstacle.rule.account[-1] != period(
+            self.budget.period, self.budget.timezone, now
+        )
+
+
 class Referee:
-    def __init__(self):
-        self.real, self.model = MemoryLedger(), Model()
-        self.approvals = {}  # by account: the approval's id, and what was in the way
+    def __init__(self, real=None):
+        self.real, self.model = real or MemoryLedger(), Model()
+        self.approvals = {}  # the undecided ones, by account
         self.seen = Counter()
         self._recorded = {}
 
     def configure(self, kind, name, value, now):
-        self.real.configure([Setting(kind, name, value)], now)
+        model = self.model
         if kind == "stop":
-            (self.model.stops.discard if value is None else self.model.stops.add)(name)
+            self.real.configure([Setting(kind, name, value)], now)
+            (model.stops.discard if value is None else model.stops.add)(name)
             return
-        table, name = (self.model.budgets, name[0]) if kind == "budget" else (self.model.keys, name)
-        table[name] = value
-        if value is None:
-            del table[name]
+        plan = Plan(self.real.config, now)
+        plan.put(kind, name, value)
+        try:
+            self.real.carry_out(plan)
+        except FaultsError:
+            assert value.period != model.budgets[value.name].period
+            assert any(account[0] == value.name for account, *_ in model.grants)
+            self.seen["grants.in_use"] += 1
+            return
+        if kind == "budget":
+            model.set_budget(name[0], value, now)
+        else:
+            model.keys[name] = value
+        if plan.settings:
+            self._check_withdrawals(now)
+
+    def _check_withdrawals(self, now):
+        undecided = {approval.id for approval in self.real.pending(_LONG_AGO)}
+        for account, paused in list(self.approvals.items()):
+            was, budget = paused.budget, self.model.budgets.get(account[0])
+            stays = paused.approval.id in undecided
+            # A new time zone moves some periods' ends and not others, so either answer stands.
+            if not (
+                paused.has_expired(now) or (was and budget and was.timezone != budget.timezone)
+            ):
+                assert stays == self._is_needed(paused), paused
+            if not stays or (was and not (budget and budget.period == was.period)):
+                del self.approvals[account]
+                self.seen["withdrawn"] += not stays
+
+    def _is_needed(self, paused):
+        rule, gauge = self._limit_now(paused)
+        if (
+            not gauge
+            or rule.action != "pause"
+            or (paused.budget and paused.budget.period != self.model.budgets[rule.name].period)
+        ):
+            return False
+        room = gauge.limit - gauge.spent - gauge.unsettled
+        return room <= 0 or room < paused.approval.needed
+
+    def _limit_now(self, paused):
+        was, measure = paused.obstacle.rule, paused.obstacle.measure
+        rule = self.model.rule_now(was.name, was.account, paused.call, paused.at)
+        return rule, rule and next((each for each in rule.gauges if each.measure == measure), None)
 
     def ask(self, requests, now):
         replies = self.real.answer(list(map(copy, requests)), now)
@@ -113,7 +177,8 @@ class Referee:
     def correct(self, item, usd, now):
         """Change an event's cost by `usd`."""
         entry = Entry(*item.call.attribute_values(), id="c", kind="adjustment", calls=0)
-        entry.cost_usd, entry.counted_at = usd, item.at
+        entry.cost_usd, entry.cost_source, entry.corrects = usd, "tool", item.call.id
+        entry.occurred_at = entry.counted_at = item.at
         self.real.append([entry], now)
         self.model.events.append(Item(item.call, item.at, usd, 0, 0))
 
@@ -127,12 +192,20 @@ class Referee:
 
     def approve(self, account, amount, now):
         """No amount rejects."""
-        id, obstacle = self.approvals.pop(account)
-        self.real.approve(id, now, accept=bool(amount), amount=amount, end_user=False)
+        paused = self.approvals[account]
+        choice = Choice(paused.approval.id, bool(amount), amount or None)
+        if paused.has_expired(now):
+            with pytest.raises(InvalidInputError, match="already expired"):
+                self.real.approve(choice, now)
+            self.seen["expired"] += 1
+            return
+        self.real.approve(choice, now)
+        del self.approvals[account]
+        _, gauge = self._limit_now(paused)
         if amount:
-            self.model.grants.append((account, obstacle.measure, amount))
+            self.model.grants.append((account, gauge.measure, amount))
         else:
-            self.model.rejections[account, obstacle.measure] = obstacle.limit
+            self.model.rejections[account, gauge.measure] = gauge.limit
         self.seen["granted" if amount else "rejected"] += 1
 
     def _stopping(self, item, with_calls=False):
@@ -155,7 +228,7 @@ class Referee:
         assert reply.remaining_usd == _remaining(rules), (check, reply)
         obstacle = _binding(self._obstacles(rules, None), reply)
         if obstacle and not check.quiet:
-            self._pause(check, obstacle, reply)
+            self._pause(check, obstacle, reply, now)
         if execution and (not obstacle or identity in model.executions):
             model.start(check)
             model.executions[identity].run = execution.run
@@ -193,7 +266,7 @@ class Referee:
         if call.max_usd is None and hard_money and not hopeless(output):
             return "refused", "price.unknown", False
         if obstacle := _binding(obstacles(output), reply):
-            self._pause(call, obstacle, reply)
+            self._pause(call, obstacle, reply, now)
             return obstacle.reply
         if call.unreceipted and any(rule.enforce == "soft" for rule in enforced):
             return "busy", "wait.receipts", False
@@ -217,13 +290,14 @@ class Referee:
         obstacle = _binding([each for each in obstacles if each.verdict == "exhausted"], reply)
         return obstacle.reply if obstacle else _ALLOWED
 
-    def _pause(self, call, obstacle, reply):
+    def _pause(self, call, obstacle, reply, now):
         if obstacle.verdict == "paused":
             account = obstacle.rule.account
             if not account[0]:  # the execution must exist to be granted more
                 self.model.start(call)
-            opened = self.approvals.setdefault(account, (reply.approval.id, obstacle))
-            assert reply.approval.id == opened[0], "a second approval for one counter"
+            paused = Paused(reply.approval, obstacle, call, now, self.model.budgets.get(account[0]))
+            opened = self.approvals.setdefault(account, paused)
+            assert reply.approval.id == opened.approval.id, "a second approval for one counter"
 
     def _obstacles(self, rules, need):
         found = []

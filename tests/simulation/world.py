@@ -30,8 +30,8 @@ _MATCHED = ("app", "tenant", "user", "tag:team")
 
 
 class World:
-    def __init__(self, seed):
-        self.random, self.referee = random.Random(seed), Referee()
+    def __init__(self, seed, ledger=None):
+        self.random, self.referee = random.Random(seed), Referee(ledger)
         self.clock = datetime.fromisoformat(self.random.choice(_STARTS)).replace(tzinfo=UTC)
         self.requests, self.events = [], []  # on their way
         self.open_calls = []
@@ -64,6 +64,7 @@ class World:
     @property
     def now(self):
         """By the clock of whichever replica or worker is acting."""
+        self.clock += timedelta(microseconds=1)  # an approval's id is made from the time
         return self.clock + timedelta(seconds=self.pick(0, 0, 0, -45, 2, 70))
 
     def pick(self, *choices):
@@ -190,7 +191,7 @@ class World:
 
     def approve(self):
         if self.referee.approvals:
-            account = self.pick(*self.referee.approvals)
+            account = self.pick(*list(self.referee.approvals)[-3:])
             self.referee.approve(account, self.pick(0, 1, 3), self.now)
 
     def add_budget(self):
@@ -206,10 +207,12 @@ class World:
     def change_budget(self):
         if not (budgets := self.referee.model.budgets):
             return self.add_budget()
-        budget = self.pick(*budgets.values())
+        budget = replace(self.pick(*budgets.values()), since=None)
         changes = [self.rule(), {"max_usd": self.usd(60)}, {"timezone": self.pick(*_ZONES)}]
         if budget.scope != "execution":
             changes += [{"match": self.match()}] * 2
+        if budget.scope not in ("execution", "caller"):
+            changes.append({"period": self.pick(*_PERIODS)})
         changed = self.sometimes(0.93, replace(budget, **self.pick(*changes)))
         self.referee.configure("budget", (budget.name,), changed, self.now)
 

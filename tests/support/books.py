@@ -19,6 +19,7 @@ from costbook.wire.codec import build
 
 MONTH = date(2025, 10, 1)  # Europe's clocks go back in it
 START = datetime(2025, 10, 1, tzinfo=UTC)
+PROJECTIONS = ("settings", "approvals", "counters", "rollups", "threads", "folded")
 WHO = {"reason": "a test", "actor": "ana"}
 AWKWARD = ("=1+1", "'quoted", "-x", 'say "hi", twice', "two\nlines", " padded ", "Zoë", "a\\b")
 

@@ -14,6 +14,7 @@ from costbook.store.config import ConfigCache
 from costbook.store.finance import proof
 from costbook.store.ledger import corrections
 from costbook.store.reports import rollups, status
+from tests.support.books import PROJECTIONS
 
 BUDGETS = """
 uncapped = ["app"]
@@ -37,7 +38,6 @@ scope = "caller"
 max_calls = 3
 """
 TENANTS, USERS, RUNS = ("acme", "globex"), ("ada", "bo", "cy"), ("r1", "r2", "r3", "r4", "r5")
-PROJECTIONS = ("settings", "approvals", "counters", "rollups", "threads", "folded")
 RECORDS = {
     "setting_changes": "actor",
     "grants": "actor",
