@@ -100,6 +100,8 @@ def identify(provider: str | None, model: str) -> tuple[str | None, str]:
     if not provider:
         name = model.lower()
         provider = next((maker for maker, start in _MAKERS.items() if re.match(start, name)), None)
+    if provider == "google" and model.lower().startswith("claude"):
+        provider = "google-vertex"  # The catalogue lists it under Google, but only Vertex sells it.
     return provider or None, model
 
 

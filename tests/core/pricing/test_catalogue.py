@@ -99,6 +99,8 @@ def test_agrees_with_genai_prices(provider):
                 continue  # We read this id as provider/model, and so as the entry "sonar".
             if provider.id == "openai" and re.search("-search-|-audio-preview", model.id):
                 continue  # We add the rates for search and audio, which they leave out.
+            if provider.id == "cohere" and "embed" in model.id and "image" in " ".join(parts):
+                continue  # We add the rate for images.
             if tier in ("batch", "flex", "priority", "fast") and not has_tier(model, context, at):
                 assert ours is None or not ours.exact, model.id
                 continue  # They give the standard rates, and we the tier's usual share of them.
@@ -131,7 +133,7 @@ def test_agrees_with_genai_prices(provider):
             if not (recurs or "audio_seconds" in parts):
                 slack = Decimal("1e-14")
             assert abs(ours.cost_usd - theirs.total_price) <= slack, (model.id, parts, tier, at)
-            assert ours.entry == f"catalogue {provider.id}:{model.id}"
+            assert ours.entry.replace("-vertex:", ":") == f"catalogue {provider.id}:{model.id}"
             assert ours.cost_usd == sum(cost for _, _, cost in ours.charges.values())
             compared += 1
     assert compared

@@ -67,9 +67,10 @@ def test_rates_are_dropped_only_on_request():
         prices.set(SONNET, cache_reed_per_1m=None)
 
 
-def test_a_guess_at_a_models_price_is_not_copied_into_its_own():
-    prices = Prices().set("anthropic:claude-opus-4-10", input_per_1m=9, output_per_1m=40)
-    assert prices.rates("anthropic:claude-opus-4-10") == {"input_per_1m": 9, "output_per_1m": 40}
+def test_a_guess_at_a_models_price_lends_only_its_caches_share_of_the_input_rate():
+    name = "anthropic:claude-opus-4-10"  # loosely that of claude-opus-4-1, at $15
+    rates = Prices().set(name, input_per_1m=8, output_per_1m=40).rates(name)
+    assert (rates["cache_read_per_1m"], rates["cache_write_per_1m"]) == (Decimal("0.8"), 10)
 
 
 def test_without_a_date_a_change_corrects_the_open_months_only():
@@ -148,3 +149,18 @@ def test_what_is_questioned(name, fields, warning):
 )
 def test_what_is_not(name, fields):
     assert Prices(NOVEMBER).set(name, **fields).warnings == []
+
+
+def test_rates_that_are_kept_are_not_dated_back_over_different_ones():
+    prices, name = Prices(), "openai:o3"  # It was cut from $10 to $2 on 10 June 2025.
+    prices.set(name, cache_read_per_1m="0.4").set(name, cache_read_per_1m="0.3")
+    assert prices.inputs(name) == {"2025-06-10": "2"}
+    whole = Prices().set(name, input_per_1m=3, output_per_1m=9, cache_read_per_1m=1)
+    assert whole.inputs(name) == {"": "3"}
+
+
+def test_an_estimates_other_rates_are_kept_and_questioned():
+    name = "aws:eu.amazon.nova-lite-v1:0"
+    prices = Prices().set(name, input_per_1m="0.078")
+    assert prices.rates(name)["output_per_1m"] == Decimal("0.24")
+    assert "comes from an estimate" in prices.warnings[0]

@@ -58,8 +58,12 @@ def claude(usage, *, url=wire.MESSAGES, asked=None, **body):
     return url, request, response | {"usage": usage} | body
 
 
-def gemini(model, grounding=None, **usage):
-    candidate = {"finishReason": "STOP", "groundingMetadata": grounding}
+def gemini(model, grounding=None, parts=(), **usage):
+    candidate = {
+        "finishReason": "STOP",
+        "groundingMetadata": grounding,
+        "content": {"parts": parts},
+    }
     usage = {"promptTokenCount": 8000, "candidatesTokenCount": 500} | usage
     response = {"modelVersion": model, "candidates": [candidate], "usageMetadata": usage}
     request = {"contents": [{"parts": [{"text": "hi"}]}]}
@@ -294,6 +298,28 @@ CASES = {
     "an unknown count of gemini's": Case(
         *gemini("gemini-2.5-flash", hologramTokenCount=9), ESTIMATE, FLASH
     ),
+    "an unknown count as text": Case(
+        *chat(wire.CHAT, "gpt-4.1", {"hologram_tokens": "40"}), ESTIMATE, GPT_4_1
+    ),
+    "an unknown modality": Case(
+        *gemini(
+            "gemini-2.5-flash", candidatesTokensDetails=[{"modality": "MESH", "tokenCount": 9}]
+        ),
+        ESTIMATE,
+        FLASH,
+    ),
+    "an image that gemini does not count apart": Case(
+        *gemini("gemini-2.5-flash-image", parts=[{"inlineData": {"mimeType": "image/png"}}]),
+        ESTIMATE,
+        usd((8000, 0.3), (500, 30)),
+    ),
+    "an image's embedding": Case(
+        "https://api.cohere.com/v2/embed",
+        {"model": "embed-v4.0", "input_type": "image", "images": ["data:image/png;base64,AA=="]},
+        {"embeddings": {}, "meta": {"billed_units": {"images": 1, "image_tokens": 2000}}},
+        EXACT,
+        usd((2000, 0.47)),
+    ),
     "a cache that bedrock may have counted twice": Case(
         *converse("us.openai.gpt-5.6-luna", {"cacheReadInputTokens": 6000}),
         ESTIMATE,
@@ -471,6 +497,42 @@ def test_a_response_that_is_recorded_by_hand(costbook, model, response, source, 
     assert [(event.cost_source, event.cost_usd) for event in costbook.events] == [
         (source, cost_usd)
     ]
+
+
+def test_an_enterprise_search_is_not_taken_for_the_usual_one(costbook):
+    url, request, response = CASES["gemini 2 pays once for a grounded prompt"][:3]
+    send(url, request | {"tools": [{"enterpriseWebSearch": {}}]}, response)
+    assert [each.cost_source for each in costbook.events] == [ESTIMATE]
+
+
+def test_a_transcription_by_url_is_a_form_with_no_file(costbook):
+    costbook.budgets(budget(max_usd=10))
+    answer = httpx.Response(200, json={"text": "ok", "usage": {"prompt_audio_seconds": 600}})
+    meter()
+    with httpx.Client(transport=httpx.MockTransport(lambda _: answer)) as client:
+        form = {"file_url": "https://a.example/a.mp3", "model": "voxtral-mini-latest"}
+        client.post(f"{MISTRAL}/audio/transcriptions", data=form)
+    assert costbook.total_usd == Decimal("0.03")
+
+
+def test_a_clouds_message_with_no_model_given_is_that_clouds(costbook):
+    with Client() as book:
+        book.record(claude({}, id="msg_bdrk_01")[2])
+    assert [(each.provider, each.cost_source) for each in costbook.events] == [("aws", ESTIMATE)]
+
+
+@pytest.mark.parametrize("name", ["google:claude-sonnet-4-6", "google-vertex"])
+def test_a_discount_reaches_claude_on_vertex_under_either_name(costbook, name):
+    costbook.prices(f'[discounts."{name}"]\npercent_off = 50')
+    send(*CASES["a region of vertex"][:3])
+    assert costbook.total_usd == SONNET * A_TENTH_MORE / 2
+
+
+@pytest.mark.parametrize("name", ["mistral", "Mistral", "mistral:*"])
+def test_a_provider_that_is_named_like_its_models_has_one_discount(costbook, name):
+    costbook.prices(f'[discounts."{name}"]\npercent_off = 50')
+    send(*CASES["mistral's pages"][:3])
+    assert costbook.total_usd == Decimal("0.5")
 
 
 def test_a_region_can_be_given_by_hand(costbook):

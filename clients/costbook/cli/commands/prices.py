@@ -76,7 +76,7 @@ def show(
         return print_json(found)
     say(f"{found.source} {found.name}" + (f" (alias {found.alias})" if found.alias else ""))
     if not found.exact:
-        say("The name matches only loosely, so its calls are recorded as estimates.")
+        say("This may not be its price at this seller, so its calls are booked as estimates.")
     rates = every_rate(Price(**found.rates))
     table = Table(list(rates))
     table.column("Rate", str)

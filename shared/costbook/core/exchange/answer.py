@@ -47,10 +47,12 @@ class Answer:
         background: bool = False,
         hide_usage: bool = False,
         usage: Usage | None = None,
+        has_dearer_search: bool = False,
     ) -> None:
         self._status, self._headers, self._usage = status, headers, usage
         self._job = route.job if route else None
         self._region = route.region if route else None
+        self._has_dearer_search = has_dearer_search
         self._is_fetch = route is not None and route.is_fetch
         self._results = jobs.Results() if route and route.format == "results" else None
         self._progress = Progress(
@@ -97,8 +99,11 @@ class Answer:
 
     def outcome(self) -> Outcome:
         outcome = self._read_outcome()
-        for usage in outcome.usages if self._region else ():
-            usage.service_tier = joined_tiers(usage.service_tier, self._region)
+        for usage in outcome.usages:
+            if self._region:
+                usage.service_tier = joined_tiers(usage.service_tier, self._region)
+            if self._has_dearer_search and usage.web_searches:
+                usage.estimated = True
         return outcome
 
     def _read_outcome(self) -> Outcome:

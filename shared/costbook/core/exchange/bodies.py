@@ -3,19 +3,26 @@
 import json
 import re
 from typing import Any
+from urllib.parse import parse_qsl
 
 import msgspec
 
 from costbook.core.exchange.request import Body, Field
 
 _FORM_NAME = re.compile(rb'(?i);\s?name="?(\w{1,40})')
+_FORM_START = re.compile(rb"--|\w{1,40}=")
 _MOST_FORM_VALUE_BYTES = 1024
+_MOST_QUERY_BYTES = 2**16
+
+
+def is_form(body: bytes) -> bool:
+    return _FORM_START.match(body) is not None
 
 
 def decode(body: bytes) -> Any:
-    """JSON, or the short fields of a multipart form. None for anything else."""
-    if body.startswith(b"--"):
-        return _form_fields(body)
+    """JSON, or the short fields of a form. None for anything else."""
+    if is_form(body):
+        return _form_fields(body) if body.startswith(b"--") else _query_fields(body)
     try:
         return msgspec.json.decode(body)
     except (ValueError, RecursionError):
@@ -54,3 +61,8 @@ def _form_fields(body: bytes) -> Body | None:
                 fields[name[1].decode()] = value.decode(errors="replace")
         start = end + len(boundary)
     return fields or None
+
+
+def _query_fields(body: bytes) -> Body:
+    """A client sends a form that has no file as a query."""
+    return dict(parse_qsl(body[:_MOST_QUERY_BYTES].decode(errors="replace")))

@@ -80,7 +80,7 @@ def exchange_for(
         request, is_paid = None, True
     if request is None:
         return Exchange(route, Request("", "unknown")) if is_paid else None
-    if not can_change or body.startswith(b"--"):
+    if not can_change or bodies.is_form(body):
         request.can_ask_for_usage, request.counting = False, None
         if request.output:
             request.output.fields = []
@@ -175,6 +175,7 @@ class Exchange:
             background=self._request.background,
             hide_usage=self._hides_usage,
             usage=self._request.usage,
+            has_dearer_search=self._request.tools.has_dearer_search,
         )
 
     def _worst_case(self, request: Request, default_output_tokens: int | None) -> WorstCase:

@@ -34,6 +34,7 @@ class HostedTools:
     tokens_per_use: int = 0
     web_searches: int = 0
     units: dict[str, int] = field(default_factory=dict)
+    has_dearer_search: bool = False  # which its response does not tell from the usual one
 
     def add(self, uses: int, tokens_per_use: int) -> None:
         self.uses += uses

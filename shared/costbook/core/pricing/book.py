@@ -2,7 +2,7 @@
 
 import shlex
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 from decimal import Decimal
 from types import MappingProxyType
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from costbook.core.model_names import full_name, identify, joined_tiers, tier_and_region
 from costbook.core.money import EXACT, ZERO
 from costbook.core.pricing.listing import free_price
-from costbook.core.pricing.lookup import END, Match, Moment, PriceLookup
+from costbook.core.pricing.lookup import BEGINNING, END, Match, Moment, PriceLookup
 from costbook.core.pricing.rate_card import Priced, RateCard
 from costbook.core.pricing.rating import doubts_of, rating
 from costbook.core.usage.kinds import FEES, OF_MODEL, Metered, by_other_model, counts_of
@@ -155,6 +155,15 @@ class PriceBook:
     def find(self, provider: str | None, model: str, at: datetime) -> Match | None:
         """The price that a name gets, and where it comes from."""
         return self._lookup.find(provider, model, None, Moment(at))
+
+    def history(self, name: str, at: datetime) -> Iterator[tuple[datetime, Match | None]]:
+        """The name's price then and each one before it, with when it began."""
+        while True:
+            match = self._lookup.find(None, name, None, moment := Moment(at))
+            yield moment.start, match
+            if moment.start == BEGINNING:
+                return
+            at = moment.start - timedelta(microseconds=1)
 
     def entries(self, at: datetime) -> list[Match]:
         """Every price in force, the operator's first."""

@@ -128,7 +128,8 @@ class Catalogue:
     def entries(self) -> Iterator[CatalogueEntry]:
         for provider in self._providers.values():
             for model in provider.models:
-                yield self._entry(provider.id, provider.id, model)
+                is_vertex = provider.id == "google" and model.id.startswith("claude")
+                yield self._entry("google-vertex" if is_vertex else provider.id, provider.id, model)
 
     def find(self, provider: str, model: str) -> tuple[CatalogueEntry, bool] | None:
         """The entry for a lower-case name, and whether it is surely that model's."""

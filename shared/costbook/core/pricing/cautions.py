@@ -79,6 +79,8 @@ def _about_price(
     assert new
     if target := (in_force(edit.before, at) or {}).get("alias"):
         yield f"it was an alias, and no longer follows {target}"
+    if old and not old.exact and len(new.price.rates) > len(_MAIN):
+        yield f"any rate that you did not give comes from an estimate ({old.name}), so check each"
     listed = catalogue.find(None, old.name if old and old.alias else edit.name, at)
     usual = listed.price if listed else None
     yield from _absurd_rates(new.price, usual)

@@ -6,6 +6,7 @@
 from collections.abc import Mapping
 from datetime import datetime
 from decimal import ROUND_HALF_EVEN, Decimal
+from itertools import islice
 from typing import Any
 
 from costbook.core.errors import InvalidInputError
@@ -19,8 +20,10 @@ from costbook.core.pricing.lookup import BEGINNING
 from costbook.core.pricing.rate_card import RATES
 from costbook.core.pricing.versions import Versioned, in_force, start_of, starting, with_version
 
-# Beside an entry's versions: the start that one was given only to keep it out of closed months.
+# Beside an entry's versions: the start that one was given only to keep it out of earlier times.
 _ASSUMED_START = "assumed_start"
+_INPUT = "input_per_1m"
+_MOST_EARLIER_PRICES = 1000  # A price with peak hours changes every day.
 
 Fields = Mapping[str, Any]
 
@@ -46,8 +49,10 @@ def edited_price(
         start = _dated_start(entry, dated, now)
     else:
         start = _undated_start(entry, now, open_since)
+        if not (replace or "alias" in given):
+            start = _kept_rates_since(prices, name, {} if service_tier else given, start, now)
     if "alias" not in given:
-        base = _price_to_edit(prices, name, now if dated is None else start)
+        base = _price_to_edit(prices, name, given, now if dated is None else start)
         if service_tier:
             given = _with_tier(name, base, service_tier, given, replace)
         elif given and not replace:
@@ -57,7 +62,7 @@ def edited_price(
     _, edited = set_price(prices.prices, name, given | starting(start))
     if dated is None and _changes_nothing(entry, edited, now):
         return entry
-    if dated is None and start == open_since:
+    if dated is None and BEGINNING < start < now:
         edited[_ASSUMED_START] = start.isoformat()
     elif entry and entry.get(_ASSUMED_START, start.isoformat()) != start.isoformat():
         edited[_ASSUMED_START] = entry[_ASSUMED_START]
@@ -104,18 +109,41 @@ def _undated_start(entry: Versioned | None, now: datetime, open_since: datetime 
     return open_since or BEGINNING
 
 
+def _kept_rates_since(
+    prices: NetPrices, name: str, given: Fields, earliest: datetime, now: datetime
+) -> datetime:
+    """Today's rates that the change keeps must not be dated back over different ones."""
+    kept, since = None, now
+    for start, match in islice(prices.book.history(name, now), _MOST_EARLIER_PRICES):
+        rates = match.price.rates if match else {}
+        if kept is None:
+            kept = {field: rate for field, rate in rates.items() if field not in given}
+        if any(rates.get(field, rate) != rate for field, rate in kept.items()):
+            return since
+        if (since := start) <= earliest:
+            break
+    return earliest
+
+
 def _changes_nothing(entry: Versioned | None, edited: Versioned, now: datetime) -> bool:
     """So that a script can be run again without adding a version each time."""
     before, after = ({**(in_force(e, now) or {}), "effective_from": None} for e in (entry, edited))
     return before == after
 
 
-def _price_to_edit(prices: NetPrices, name: str, at: datetime) -> dict[str, Any]:
-    """A loose match's rates, or a whole provider's, are not this model's to keep."""
+def _price_to_edit(prices: NetPrices, name: str, given: Fields, at: datetime) -> dict[str, Any]:
+    """A whole provider's rates are not this model's to keep."""
     match = prices.book.find(None, name, at)
-    if match is None or not match.exact or match.source == "self-hosted":
+    if match is None or match.source == "self-hosted":
         return {}
-    return {} if match.name.endswith("*") and match.name != name else match.price.arguments()
+    if match.name.endswith("*") and match.name != name:
+        return {}
+    base, before, after = match.price.arguments(), match.price.rates.get(_INPUT), given.get(_INPUT)
+    if match.exact or not (before and after):
+        return base
+    # Of a guess, only the cache's share of the input rate is likely to be right.
+    cached = (field for field in base if field.startswith("cache_"))
+    return _scaled(base, dict.fromkeys(cached, EXACT.divide(after, before)))
 
 
 def _with_tier(name: str, base: Fields, tier: str, given: Fields, replace: bool) -> dict[str, Any]:

@@ -105,8 +105,9 @@ def set_price(
 
 def discount_name(name: str) -> str:
     """As a price's name, but a provider's alone stands for all its models."""
-    provider, rest = identify(None, f"{entry_name(name)}/*")
-    return f"{provider}:*" if provider and rest == "*" else entry_name(name)
+    entry = entry_name(name)
+    provider, rest = identify(None, f"{name.strip()}/*")
+    return f"{provider}:*" if provider and rest == "*" else entry
 
 
 def read_discount(name: str, table: Any) -> dict[str, Any]:

@@ -20,6 +20,7 @@ _OTHERS = (
     "speed",
     "inference_geo",
 )
+_CLOUDS = {"msg_bdrk_": "aws", "msg_vrtx_": "google-vertex"}  # by the start of a message's id
 _ATTEMPTS = ("message", "fallback_message")
 _KNOWN = frozenset({*_INPUTS, *_OTHERS}) | names("""
     ephemeral_5m_input_tokens ephemeral_1h_input_tokens thinking_tokens total_tokens
@@ -33,6 +34,8 @@ _UNBILLED_REFUSALS = ("", "cyber", "cryptanalysis", "general_harms")
 
 def read_message(reading: Reading, message: Any) -> None:
     reading.name(word(message, "model"), word(message, "id"))
+    if not reading.asked and (cloud := _CLOUDS.get(word(message, "id")[:9])):
+        reading.provider, reading.doubtful = cloud, True  # Only the request had its region.
     reading.stopped_for(word(message, "stop_reason"))
     for block in listed(message, "content"):
         _read_block(reading, block)

@@ -3,6 +3,7 @@
 from functools import cache
 from typing import Any
 
+from costbook.core.usage.kinds import MODALITIES
 from costbook.core.usage.reading import Reading, get, listed, word
 from costbook.core.usage.unknown import names
 
@@ -14,6 +15,7 @@ _KNOWN = names("""
     prompt_tokens_details prompt_token_details tool_use_prompt_tokens_details cache_tokens_details
     candidates_tokens_details response_tokens_details pydantic_ai_gateway
 """)
+_CHARGED_AS_TEXT = ("text", "document", "modality_unspecified", "")
 _MAX_QUERIES = 10_000
 _MODALITIES = (
     ("prompt_tokens_details", "input_{}_tokens"),
@@ -38,6 +40,8 @@ def read_body(reading: Reading, body: Any) -> None:
             call = get(part, *spellings("function_call"))
             reading.wants_tools |= call is not None
             reading.saw(get(part, "text"), get(call, "name"), get(call, "args"))
+            if inline := get(part, *spellings("inline_data")):
+                reading.wrote_media = word(inline, *spellings("mime_type")).partition("/")[0]
         read_grounding(reading, get(candidate, *spellings("grounding_metadata")))
         reason = word(candidate, *spellings("finish_reason"))
         reading.stopped_for(reason)
@@ -113,8 +117,18 @@ def read_usage(reading: Reading, usage: Any) -> None:
     }
     for field, pattern in _MODALITIES:
         for detail in listed(usage, *spellings(field)):
-            if (modality := word(detail, "modality").lower()) in ("audio", "image", "video"):
+            modality = word(detail, "modality").lower()
+            tokens = reading.count(detail, *spellings("token_count"))
+            if modality in MODALITIES:
                 name = pattern.format(modality)
-                counts[name] = counts.get(name, 0) + reading.count(
-                    detail, *spellings("token_count")
-                )
+                counts[name] = counts.get(name, 0) + tokens
+            elif tokens and modality not in _CHARGED_AS_TEXT:
+                reading.used_unknown(modality)
+    if reading.wrote_media in MODALITIES and not _has_output_details(usage):
+        counts[f"output_{reading.wrote_media}_tokens"] = output - thoughts
+        reading.doubtful = True
+
+
+def _has_output_details(usage: Any) -> bool:
+    fields = (field for field, pattern in _MODALITIES if pattern.startswith("output"))
+    return any(listed(usage, *spellings(field)) for field in fields)

@@ -82,6 +82,7 @@ class Reading:
         self.finished = False
         self.queries: dict[str, set[str]] = {}
         self.has_blocks = False
+        self.wrote_media = ""  # "image" or "audio", if the answer has one
         self.has_hidden_work = False  # Thoughts or tools, which the bytes seen do not measure.
         self.declined_for: list[str] = []  # why each model handed over to a fallback
         self.containers: set[str] = set()

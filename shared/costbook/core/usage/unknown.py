@@ -58,6 +58,8 @@ def _unknown_counts(value: Any, known: frozenset[str], depth: int) -> Iterator[t
             yield from _unknown_counts(item, known, depth - 1)
         return
     for name, inner in fields_of(value).items():
+        if type(inner) is str and name not in known and _is_count_as_text(str(name), inner):
+            inner = int(inner)
         if not inner or (name in known and type(inner) is int) or isinstance(inner, str | bool):
             continue
         if name not in known and not _may_be_charged(str(name)):
@@ -69,6 +71,10 @@ def _unknown_counts(value: Any, known: frozenset[str], depth: int) -> Iterator[t
                 yield f"{name}.{path}", count
         elif name not in known and inner == inner and inner > 0:  # NaN is not itself
             yield str(name), math.ceil(min(inner, _MOST_COUNT))
+
+
+def _is_count_as_text(name: str, text: str) -> bool:
+    return text.isdecimal() and len(text) < 10 and not name.lower().endswith(("id", "version"))
 
 
 @lru_cache(maxsize=256)

@@ -113,6 +113,7 @@ def _add_tool(request: Request, name: str) -> None:
         request.prompt.add_tokens(_BUILT_IN_TOOL_TOKENS if name.startswith("computer") else 0)
     elif re.match(r"google_?[sS]earch|enterprise", name):
         hosted_tools.add_search(request)
+        request.tools.has_dearer_search |= name.startswith("enterprise")
         if by_prompt:
             request.tools.web_searches = 1
     elif re.match(r"google_?[mM]aps", name):

@@ -26,7 +26,7 @@ const fromField = (value) => ({
   label: "From",
   type: "date",
   value,
-  hint: "In UTC. Leave it blank to apply it at once.",
+  hint: "In UTC. If it is blank, the review shows from when it applies.",
 });
 
 /** `request` turns the form's values into the address and body of a PUT. */
