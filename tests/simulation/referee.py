@@ -293,8 +293,8 @@ class Referee:
     def _pause(self, call, obstacle, reply, now):
         if obstacle.verdict == "paused":
             account = obstacle.rule.account
-            if not account[0]:  # the execution must exist to be granted more
-                self.model.start(call)
+            if not account[0] or self.model.budgets[account[0]].scope in ("execution", "caller"):
+                self.model.start(call)  # the execution must exist to be granted more
             paused = Paused(reply.approval, obstacle, call, now, self.model.budgets.get(account[0]))
             opened = self.approvals.setdefault(account, paused)
             assert reply.approval.id == opened.approval.id, "a second approval for one counter"

@@ -107,7 +107,7 @@ def _start(sheet: Worksheet, check: Check, route: Route) -> Decision:
         return decision
     assessment = Assessment(sheet, route, depth, None)
     obstacle = assessment.binding
-    if obstacle is None or (obstacle.verdict is Verdict.PAUSED and obstacle.counter_key.own):
+    if obstacle is None or (obstacle.verdict is Verdict.PAUSED and obstacle.counter_key.within):
         sheet.open_executions(check, route, sheet.now)
         counter.noted().run = after
     decision = _read(sheet, check, route)

@@ -88,7 +88,7 @@ def obstructed(
     if verdict is Verdict.PAUSED:
         decision = Decision("paused", "budget.paused", message, binding=state)
         if not quiet:
-            if counter_key.own:
+            if counter_key.within:  # a decision needs the rules that its execution keeps
                 sheet.open_executions(call, route, sheet.now)
             decision.approval = _approval(sheet, call, obstacle, state, message)
         return decision
