@@ -10,8 +10,8 @@ from collections import Counter
 import pytest
 
 from costbook.core.admission.counters import Counter as RealCounter
-from tests.simulation.postgres_ledger import postgres_ledger
 from tests.simulation.world import World
+from tests.support.postgres_ledger import postgres_ledger
 
 _STEPS = 400
 _MUST_OCCUR = """

@@ -1,4 +1,4 @@
-"""The store's own functions, behind the methods that the referee calls on a ledger in memory."""
+"""The store's own functions, behind the methods of the stand-in's ledger in memory."""
 
 import contextlib
 from asyncio import Runner
