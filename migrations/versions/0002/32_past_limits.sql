@@ -1,5 +1,13 @@
--- Follows Worksheet.rules and Config.rule_for. A period that has ended keeps the rules that it
--- ended with; one from before its budget has that budget's first.
+-- A counter's max_usd, max_tokens or max_calls, as Config.rule_for and Counter.gauges give it.
+-- Null if it has none. `of_key` is its key's own rule, if any. Postgres inlines this.
+create function costbook.effective_limit(name text, rule jsonb, of_key jsonb, granted numeric)
+returns numeric language sql immutable parallel safe as $$
+    select case when of_key ? 'exempt' then null
+        else coalesce((of_key ->> name)::numeric, (rule ->> name)::numeric) + granted end
+$$;
+
+-- Finds each counter's rules as Worksheet.rules does. A period that has ended keeps the rules that
+-- it ended with; one from before its budget has that budget's first.
 create or replace view finance.budget_actuals as
 with budgets as (
     select name[1] as name, value as rule, coalesce(value ->> 'scope', 'app') as scope
@@ -46,12 +54,15 @@ with budgets as (
 )
 select ruled.name as budget, scope, nullif(tenant, '') as tenant, key,
     nullif(execution, '') as execution, period_start, period_end,
-    coalesce(effective ->> 'action', 'stop') as action,
+    case when of_key ? 'exempt' then 'none'
+        else coalesce(of_key ->> 'action', rule ->> 'action', 'stop') end as action,
     trim_scale(limit_usd) as limit_usd, granted_usd, trim_scale(spent_usd) as spent_usd,
     trim_scale(held_usd) as held_usd, trim_scale(unsettled_usd) as unsettled_usd,
     trim_scale(limit_usd - spent_usd - held_usd - unsettled_usd) as remaining_usd,
-    (effective ->> 'max_tokens')::bigint + granted_tokens as limit_tokens, spent_tokens,
-    (effective ->> 'max_calls')::bigint + granted_calls as limit_calls, spent_calls
+    costbook.effective_limit('max_tokens', rule, of_key, granted_tokens)::bigint as limit_tokens,
+    spent_tokens,
+    costbook.effective_limit('max_calls', rule, of_key, granted_calls)::bigint as limit_calls,
+    spent_calls
 from ruled
 left join lateral (
     select value from costbook.setting_changes
@@ -65,8 +76,5 @@ left join lateral (
         and (as_of is null or at <= as_of)
     order by seq desc limit 1
 ) as anywhere on true,
-lateral (
-    select case when coalesce(own.value, anywhere.value) ? 'exempt' then '{"action": "none"}'
-        else rule || coalesce(own.value, anywhere.value, '{}') end as effective
-) as merged,
-lateral (select (effective ->> 'max_usd')::numeric + granted_usd as limit_usd) as limited;
+lateral (select coalesce(own.value, anywhere.value) as of_key) as keyed,
+lateral (select costbook.effective_limit('max_usd', rule, of_key, granted_usd)) as usd (limit_usd);

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from sqlalchemy import ARRAY, CompoundSelect, Numeric, Text, any_, case, cast, func, select
-from sqlalchemy.dialects.postgresql import array
+from sqlalchemy.dialects.postgresql import JSONB, array
 
 from costbook.core.admission.counters import Amounts
 from costbook.core.budgets.model import PER_TENANT, Budget
@@ -22,18 +22,20 @@ from costbook.store import queries
 from costbook.store.database import Database
 from costbook.store.queries import LIMIT, Expression, Query, if_given, of_tenant, parameter
 from costbook.store.tables import INSTANT, counters, executions, settings
+from costbook.wire.codec import encode_exact
 
 RECENT = timedelta(hours=24)
 MOST_EXECUTIONS = 1000
+_RULE = cast(parameter("rule"), JSONB)
 
 
-def _share(measure: str, rule: Expression, only_spent: bool) -> Expression:
+def _share(measure: str, of_key: Expression, only_spent: bool) -> Expression:
     """How much of a counter's limit is used; null if it has none."""
     used: Expression = counters.c[f"spent_{measure}"]
     if not only_spent:
         used = used + counters.c[f"unsettled_{measure}"] + counters.c[f"held_{measure}"]
-    of_key = cast(rule[f"max_{measure}"].astext, Numeric)
-    limit = func.coalesce(of_key, parameter(measure, Numeric)) + counters.c[f"granted_{measure}"]
+    granted = counters.c[f"granted_{measure}"]
+    limit = func.costbook.effective_limit(f"max_{measure}", _RULE, of_key, granted, type_=Numeric)
     return case((limit == 0, cast("infinity", Numeric)), else_=used / limit)
 
 
@@ -43,9 +45,9 @@ def _fullest(only_exhausted: bool) -> Query:
     own, anywhere = settings.alias("own"), settings.alias("anywhere")
     is_own = (own.c.kind == "key") & (tenant != "") & (own.c.name == array([budget, tenant, key]))
     is_anywhere = (anywhere.c.kind == "key") & (anywhere.c.name == array([budget, "", key]))
-    rule = func.coalesce(own.c.value, anywhere.c.value)
-    shares = (_share(measure, rule, only_exhausted) for measure in Amounts._fields)
-    share = case((rule["exempt"].is_(None), func.greatest(*shares)))
+    of_key = func.coalesce(own.c.value, anywhere.c.value)
+    shares = (_share(measure, of_key, only_exhausted) for measure in Amounts._fields)
+    share = func.greatest(*shares)
     ids, keys = parameter("ids", ARRAY(Text)), parameter("keys", ARRAY(Text))
     query = (
         select(tenant, key)
@@ -84,7 +86,7 @@ async def counter_keys(
         ids=ids,
         keys=None if keys is None else list(keys),
         limit=limit,
-        **{measure: getattr(budget, f"max_{measure}") for measure in Amounts._fields},
+        rule=encode_exact(budget.rule()).decode(),
     )
     return [budget_counter_key(budget, row.tenant, row.key, minute) for row in found]
 
