@@ -12,7 +12,7 @@ from costbook.core.errors import InvalidInputError, NotFoundError
 from costbook.store.admission import approvals, granted, grants, stops
 from costbook.store.config import ConfigCache
 from costbook.store.finance import proof
-from costbook.store.ledger import corrections
+from costbook.store.ledger import corrections, verification
 from costbook.store.reports import rollups, status
 from tests.support.books import PROJECTIONS
 
@@ -221,3 +221,21 @@ async def test_a_grant_and_an_exhausted_run_outlive_their_counters(desk):
     desk.run("rebuild")
     assert (await desk.check(tenant="acme")).remaining_usd == Decimal(88)
     assert (await desk.admit(1, tenant="acme", execution="r1")).code == "limit.budget"
+
+
+async def test_an_approval_that_is_decided_during_a_rebuild_stays_closed(desk, monkeypatch):
+    desk.budgets(BUDGETS)
+    id = (await desk.admit(9, tenant="acme", user="ada")).approval.id
+    desk.sql("truncate costbook.counters")
+    verify = verification.verify
+
+    async def interrupted(db):
+        monkeypatch.setattr(verification, "verify", verify)
+        found = await verify(db)
+        await approvals.decide(db, id, accept=True, amount=1, actor="ada")
+        return found
+
+    monkeypatch.setattr(verification, "verify", interrupted)
+    await proof.rebuild(desk.db, "ada")
+    await desk.verify()
+    assert (await desk.admit(9, tenant="acme", user="ada")).approval.id != id

@@ -124,7 +124,7 @@ async def rebuild(db: Database, actor: str) -> Verification:
 
 
 async def _mend(change: Change, differences: Sequence[Difference]) -> bool:
-    """False if some note has changed since it was compared, and so needs another look."""
+    """False if some note may have changed since it was compared, and so needs another look."""
     by_counter: dict[str, list[Difference]] = {}
     for each in differences:
         by_counter.setdefault(each.counter_key.id, []).append(each)
@@ -153,4 +153,6 @@ def _apply(difference: Difference, counter: Counter) -> bool:
         if getattr(target, field) != stored:
             return False
         setattr(target, field, expected)
+        # Deciding an approval that its counter had lost changes no note, so look again.
+        return field != "approval" or expected is None
     return True
