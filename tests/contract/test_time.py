@@ -63,3 +63,13 @@ def test_a_pause_can_be_decided_after_a_time_zone_lengthens_its_day(timed_ledger
     set_cap(ledger, changed_at, action="pause", timezone="America/New_York")
     ledger.approve(Choice(admit(ledger, "a", 6, night).approval.id, True), night)
     assert admit(ledger, "a", 6, night)
+
+
+def test_a_grant_follows_its_day_into_a_distant_time_zone(timed_ledger):
+    ledger, now = timed_ledger, EVENING - 13 * HOUR  # June 1st in both zones
+    set_cap(ledger, now, action="pause", timezone="America/Los_Angeles")
+    ledger.approve(Choice(admit(ledger, "a", 6, now).approval.id, True, 2), now)
+    assert admit(ledger, "b", 8, now + HOUR).approval is not None
+    set_cap(ledger, now + HOUR, action="pause", timezone="Asia/Tokyo")
+    assert ledger.pending(now + HOUR) == []
+    assert admit(ledger, "a", 6, now + HOUR).remaining_usd == 7

@@ -30,3 +30,16 @@ def test_nothing_moves_and_all_can_be_rebuilt(private_folder, empty_database_url
     stack.cli("rebuild")
     assert [stack.sql(query) for query in STATE] == before
     assert "ada" in stack.cli("grants", "list", "--all").stdout
+
+
+def test_a_changed_time_zone_moves_the_periods(private_folder, empty_database_url, nats):
+    stack = Stack(private_folder, empty_database_url, nats)
+    stack.cli("restore", DUMP)
+    # As 0.1.0 did it: a counter that had a grant or a note kept its start and end.
+    stack.sql(
+        "select costbook.put_settings(jsonb_build_array(jsonb_build_array(kind, name,"
+        " value || '{\"timezone\": \"America/Denver\"}')), source, 'ada')"
+        " from costbook.settings where kind = 'budget' and name = '{plan}'"
+    )
+    stack.cli("migrate")
+    stack.cli("verify")

@@ -17,7 +17,7 @@ from tests.simulation.referee import Referee
 
 # Just before: a new year, a new quarter and week, and clocks going forward and back.
 _STARTS = ("2026-12-31T22:57", "2024-03-31T00:57", "2024-06-30T23:57", "2026-11-01T05:57")
-_ZONES = ("UTC", "Europe/Berlin", "America/New_York", "Asia/Kolkata")
+_ZONES = ("UTC", "Europe/Berlin", "America/New_York", "Asia/Kolkata", "Pacific/Auckland")
 _PERIODS = ("minute", "hour", "day", "week", "month", "quarter", "year", "none")
 _ACTIONS = ("stop", "stop", "stop", "pause", "pause", "wait", "warn", "none")
 _TENANTS = ("a", "a", "b")
@@ -52,7 +52,7 @@ class World:
             self.pass_time: 7,
             self.lapse: 2,
             self.correct: 2,
-            self.approve: 3,
+            self.approve: 5,
             self.add_budget: 0.5,
             self.change_budget: 4,
             self.set_key: 1,

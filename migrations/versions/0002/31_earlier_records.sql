@@ -16,6 +16,22 @@ where value is distinct from (
 )
 order by revision;
 
+-- When a budget got another time zone, a counter with a grant or a note kept its old start and end.
+update costbook.counters set period_start = period::timestamp at time zone zone,
+    period_end = (period::timestamp + length) at time zone zone
+from (
+    select name[1] as name, coalesce(value ->> 'timezone', 'UTC') as zone,
+        replace('1 ' || (value ->> 'period'), '1 quarter', '3 months')::interval as length
+    from costbook.settings as setting
+    where kind = 'budget' and value ->> 'period' in ('day', 'week', 'month', 'quarter', 'year')
+        and exists (
+            select from costbook.setting_changes as change
+            where (change.kind, change.name) = (setting.kind, setting.name)
+                and change.value -> 'timezone' is distinct from setting.value -> 'timezone'
+        )
+) as moved
+where budget = moved.name;
+
 insert into costbook.grants (
     at, actor, reason, usd, tokens, calls, self_approved_usd, rule,
     counter, budget, tenant, key, execution, period, period_start, period_end

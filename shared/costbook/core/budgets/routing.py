@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from hashlib import sha256
 from operator import attrgetter
 from typing import Any
@@ -85,8 +86,9 @@ def stored_counter_key(id: str, row: Any, budgets: Mapping[str, Budget]) -> Coun
     period = Period(row.period, row.period_start, row.period_end)
     if period.start and period.end:  # The budget's time zone may have changed since.
         middle = period.start + (period.end - period.start) / 2
-        if (moved := period_at(budget.period, budget.timezone, middle)).name == period.name:
-            period = moved
+        for days in (0, -1, 1):  # two zones can be more than half a day apart
+            moved = period_at(budget.period, budget.timezone, middle + timedelta(days))
+            period = moved if moved.name == period.name else period
     return CounterKey(id, budget, budget.scope, row.tenant, row.key, period, False, row.execution)
 
 
