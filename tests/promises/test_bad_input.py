@@ -95,11 +95,15 @@ async def test_any_name_just_works(stack):
 
 
 async def test_an_event_that_postgres_refuses_does_not_fail_its_batch(stack):
+    stack.budgets('[budgets.all]\nscope = "app"\nmax_usd = 10')
     stack.sql("alter table costbook.entries add check (service <> 'poison')")
     async with raw(stack) as sender:
         poison = b'{"id": "p", "service": "poison", "cost_usd": 1}'
-        assert (await sender.statuses(b"[%b,%b]" % (poison, GOOD % 1)))[0] == "quarantined"
-    assert spent(stack) == 1
+        answer = await sender.send(b"[%b,%b,%b,%b]" % (GOOD % 1, poison, GOOD % 2, GOOD % 1))
+    statuses = [receipt["status"] for receipt in answer["receipts"]]
+    assert statuses == ["recorded", "quarantined", "recorded", "duplicate"]
+    assert [state["spent"] for state in answer["budgets"]] == ["2"]
+    assert spent(stack) == 2
 
 
 async def test_a_bad_request_is_refused_alone(stack):

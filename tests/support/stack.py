@@ -81,6 +81,11 @@ class Stack:
             cursor = connection.execute(query, parameters or None)
             return cursor.fetchall() if cursor.description else []
 
+    def waiting_for_locks(self):
+        """How many sessions of this database are."""
+        here = "datname = current_database() and wait_event_type = 'Lock'"
+        return self.sql(f"select count(*) from pg_stat_activity where {here}")[0][0]
+
     def verify(self):
         self.cli("verify")
 

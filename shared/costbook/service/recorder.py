@@ -68,9 +68,7 @@ class Recorder:
         except Exception as error:
             _raise_unless_data_is_at_fault(error)
             log.error("a batch failed; trying its events one by one", exc_info=error)
-            recorded = await self._attempt(
-                session, [await self._alone(session, item) for item in items]
-            )
+            recorded = ledger_log.joined([await self._alone(session, item) for item in items])
         publish = self._service.connection.publish
         if recorded.sheet.notices:
             await publish(subjects.WAKE, b"")
@@ -84,14 +82,14 @@ class Recorder:
     async def _attempt(self, session: Session, items: list[Event | Rejected]) -> Recorded:
         return await session.run(lambda db: ledger_log.record(db, self._service.cache, items))
 
-    async def _alone(self, session: Session, item: Event | Rejected) -> Event | Rejected:
-        """Rejects an event that passed validation and still cannot be stored."""
+    async def _alone(self, session: Session, item: Event | Rejected) -> Recorded:
+        """Quarantines an event that passed validation and still cannot be stored."""
         try:
-            await self._attempt(session, [item])
+            return await self._attempt(session, [item])
         except Exception as error:
             _raise_unless_data_is_at_fault(error)
-            return Rejected(f"could not be stored: {explain(error)}", encode(item))
-        return item
+            rejected = Rejected(f"could not be stored: {explain(error)}", encode(item))
+        return await self._attempt(session, [rejected])
 
 
 def _raise_unless_data_is_at_fault(error: Exception) -> None:

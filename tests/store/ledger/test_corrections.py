@@ -1,5 +1,6 @@
 """Corrections are new entries, and everything that follows from the log follows them."""
 
+import asyncio
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -7,6 +8,7 @@ import pytest
 
 from costbook.core.errors import InvalidInputError, NotFoundError
 from costbook.core.ledger.events import Event
+from costbook.store.database import connect
 from costbook.store.finance import closing
 from costbook.store.finance.reprice import reprice
 from costbook.store.ledger import corrections, quarantine
@@ -15,6 +17,7 @@ from costbook.store.reports.selection import Selection
 from costbook.store.reports.status import status
 from costbook.wire.codec import build, read_events
 from tests.support.books import BUDGETS, MONTH, START, WHO, event
+from tests.support.eventually import eventually
 
 ACME = {"tenant": "acme", **WHO}
 
@@ -138,3 +141,26 @@ async def test_quarantined_events_are_retried_or_dismissed(books):
     assert "Nothing is in quarantine" in books.cli("quarantine", "list").stdout
     assert (await books.total(month=MONTH)).cost_usd == Decimal("3.1")
     assert len(books.sql("select 1 from costbook.audit where action like '%quarantined'")) == 3
+
+
+@pytest.mark.parametrize("rival", ["retry", "dismiss"])
+async def test_two_people_settling_one_item_get_one_outcome(books, rival):
+    await books.record(event("a"), event("a", "2"))
+    url = books.stack.database_url
+    async with connect(url) as first, connect(url) as second:
+        # The row is held until both have found it open.
+        async with books.db.transaction():
+            await books.db.execute("select from costbook.quarantine for update")
+            both = asyncio.gather(
+                quarantine.retry(first, 1, actor="ana", changes={"id": "b"}),
+                quarantine.retry(second, 1, actor="bo", changes={"id": "c"})
+                if rival == "retry"
+                else quarantine.dismiss(second, 1, actor="bo"),
+                return_exceptions=True,
+            )
+            await eventually(lambda: books.stack.waiting_for_locks() == 2)
+        (refusal,) = [each for each in await both if isinstance(each, Exception)]
+    [(status,)] = books.sql("select status from costbook.quarantine")
+    [(winner,)] = books.sql("select actor from costbook.audit")
+    assert str(refusal) == f"quarantined item 1 was already {status}, by {winner}"
+    assert (await books.total()).cost_usd == (3 if status == "retried" else 1)

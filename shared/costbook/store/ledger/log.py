@@ -36,6 +36,17 @@ class Recorded(NamedTuple):
         return with_budgets(self.sheet, pairs)
 
 
+def joined(parts: Sequence[Recorded]) -> Recorded:
+    """Several commits as if they had been one, with each counter as the last of them left it."""
+    whole = Recorded([], [], Worksheet(parts[-1].sheet.config, parts[-1].sheet.now))
+    for part in parts:
+        whole.each.extend(part.each)
+        whole.routes.extend(part.routes)
+        whole.sheet.counters.update(part.sheet.counters)
+        whole.sheet.notices.extend(part.sheet.notices)
+    return whole
+
+
 async def record(
     db: Database,
     cache: ConfigCache,
@@ -46,31 +57,31 @@ async def record(
 ) -> Recorded:
     """Book the new events, quarantine the bad ones, and commit. Safe to repeat."""
     try:
-        return await _record(db, cache, items, now, alerts=alerts, lock_first=False)
+        async with Transaction(db) as transaction:
+            return await book(transaction, cache, items, now, alerts=alerts)
     except OutdatedError:
-        return await _record(db, cache, items, now, alerts=alerts, lock_first=True)
+        async with Transaction(db) as transaction:
+            transaction.queue("lock_log")
+            return await book(transaction, cache, items, now, alerts=alerts)
 
 
-async def _record(
-    db: Database,
+async def book(
+    transaction: Transaction,
     cache: ConfigCache,
     items: Sequence[Event | Rejected],
-    now: datetime | None,
+    now: datetime | None = None,
     *,
-    alerts: bool,
-    lock_first: bool,
+    alerts: bool = True,
 ) -> Recorded:
-    """Without `lock_first`, a batch is prepared while another is written, and may prove stale."""
-    async with Transaction(db) as transaction:
-        if lock_first:
-            transaction.queue("lock_log")
-        sheet, known, holds = await find(transaction, cache, items, now)
-        receipts, entries, rejected = sort_out(items, known, holds, sheet.config, sheet.now)
-        if entries or rejected:
-            transaction.queue("lock_log")
-        if rejected:
-            transaction.queue("put_quarantine", encode(rejected))
-        routes = iter(await append(transaction, sheet, entries, list(holds), alerts=alerts))
+    """Unless the log is locked first, a batch is prepared while another is written, and may
+    prove stale: that raises OutdatedError."""
+    sheet, known, holds = await find(transaction, cache, items, now)
+    receipts, entries, rejected = sort_out(items, known, holds, sheet.config, sheet.now)
+    if entries or rejected:
+        transaction.queue("lock_log")
+    if rejected:
+        transaction.queue("put_quarantine", encode(rejected))
+    routes = iter(await append(transaction, sheet, entries, list(holds), alerts=alerts))
     by_item = [next(routes) if receipt.status == "recorded" else () for receipt in receipts]
     return Recorded(receipts, by_item, sheet)
 

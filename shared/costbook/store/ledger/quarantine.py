@@ -9,11 +9,11 @@ import msgspec
 from sqlalchemy import func, select
 
 from costbook.core import values
-from costbook.core.errors import InvalidInputError, NotFoundError
-from costbook.core.ledger.events import Event, Rejected
+from costbook.core.errors import ConflictError, InvalidInputError, NotFoundError
+from costbook.core.ledger.events import Rejected
 from costbook.core.ledger.receipts import Receipt
 from costbook.core.text import storable
-from costbook.store import queries
+from costbook.store import audit, queries
 from costbook.store.config import ConfigCache, add_audit_record
 from costbook.store.database import Database, Transaction
 from costbook.store.ledger import log
@@ -84,28 +84,35 @@ async def retry(
     """
     at, status, stored = await _find(db, id)
     if status != "open":
-        raise InvalidInputError(f"quarantined item {id} is already {status}")
+        raise await _already_settled(db, id)
     body = stored if body is None else body
     events = []
     for item in read_events(_changed(body, changes) if changes else body):
         if isinstance(item, Rejected):
             raise InvalidInputError(f"it still cannot be booked: {item.reason}")
-        await _refuse_conflict(db, item)
         item.queued_at = item.queued_at or at  # it belongs to the day that it came, not to today
         events.append(item)
     if not events:
         raise InvalidInputError("it holds no event; dismiss it instead")
-    receipts = (await log.record(db, cache or ConfigCache(), events)).each
+    cache = cache or ConfigCache()
+    (await cache.refresh(db)).prices.preload()  # now, rather than under the lock
     detail = {"events": [event.id for event in events], "changes": changes}
-    await _settle(db, id, "retried", actor, detail)
+    async with Transaction(db) as transaction:
+        transaction.queue("lock_log")
+        await _claim(transaction, id, "retried", actor, detail)
+        receipts = (await log.book(transaction, cache, events)).each
+        if taken := next((each.id for each in receipts if each.status == "conflict"), None):
+            raise InvalidInputError(
+                f"another event is recorded as {taken!r}; if this is a different call, "
+                "retry it with a new id, and if not, dismiss it"
+            )
     return receipts
 
 
 async def dismiss(db: Database, id: int, *, actor: str, reason: str = "") -> None:
     """The item stays on record, and is never booked."""
-    if not await _settle(db, id, "dismissed", actor, {"reason": values.reason(reason)}):
-        _, status, _ = await _find(db, id)
-        raise InvalidInputError(f"quarantined item {id} is already {status}")
+    async with Transaction(db) as transaction:
+        await _claim(transaction, id, "dismissed", actor, {"reason": values.reason(reason)})
 
 
 async def _find(db: Database, id: int) -> tuple[datetime, Status, bytes]:
@@ -117,19 +124,6 @@ async def _find(db: Database, id: int) -> tuple[datetime, Status, bytes]:
     return row
 
 
-async def _refuse_conflict(db: Database, event: Event) -> None:
-    cursor = await db.execute(
-        "select from costbook.entries"
-        " where kind = 'usage' and tenant = %s and id = %s and digest <> %s",
-        (event.tenant, event.id, event.content_digest()),
-    )
-    if cursor.rowcount:
-        raise InvalidInputError(
-            f"another event is recorded as {event.id!r}; if this is a different call, "
-            "retry it with a new id, and if not, dismiss it"
-        )
-
-
 def _changed(body: bytes, changes: Mapping[str, Any]) -> bytes:
     try:
         fields = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode(body)
@@ -138,14 +132,23 @@ def _changed(body: bytes, changes: Mapping[str, Any]) -> bytes:
     return encode({name: v for name, v in {**fields, **changes}.items() if v is not None})
 
 
-async def _settle(db: Database, id: int, status: Status, actor: str, detail: Any) -> bool:
-    async with Transaction(db) as transaction:
-        await transaction.flush()
-        cursor = await db.execute(
-            "update costbook.quarantine set status = %s where id = %s and status = 'open'",
-            (status, id),
-        )
-        if cursor.rowcount:
-            action = "retry" if status == "retried" else "dismiss"
-            add_audit_record(transaction, actor, f"{action} quarantined", [str(id)], detail)
-    return bool(cursor.rowcount)
+async def _claim(
+    transaction: Transaction, id: int, status: Status, actor: str, detail: Any
+) -> None:
+    """Of two that claim an item at once, the second waits, and is then told of the first."""
+    await transaction.flush()
+    cursor = await transaction.db.execute(
+        "update costbook.quarantine set status = %s where id = %s and status = 'open'",
+        (status, id),
+    )
+    if not cursor.rowcount:
+        raise await _already_settled(transaction.db, id)
+    action = "retry" if status == "retried" else "dismiss"
+    add_audit_record(transaction, actor, f"{action} quarantined", [str(id)], detail)
+
+
+async def _already_settled(db: Database, id: int) -> ConflictError:
+    _, status, _ = await _find(db, id)
+    logged = await audit.list_records(db, action="quarantined", subject=str(id), limit=1)
+    who = f", by {logged[0].actor}" if logged else ""
+    return ConflictError(f"quarantined item {id} was already {status}{who}")
