@@ -4,12 +4,29 @@ from typing import Annotated, Literal
 
 import typer
 
+from costbook.core.budgets.etags import read_etag
+from costbook.core.faults import field
+
+
+def _etag(text: str | None) -> str | None:
+    with field("--if-match"):
+        return None if text is None else read_etag(text)
+
+
 Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's.")]
 Limit = Annotated[int, typer.Option(min=1, max=1_000_000, help="How many to show at most.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, with amounts as strings.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and stop.")]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Also replace what was set by command or the API.")
+]
+IfMatch = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ETAG",
+        callback=_etag,
+        help="Fail if it has changed since it was listed with this etag; none if it must be new.",
+    ),
 ]
 Since = Annotated[
     str | None, typer.Option(metavar="TIME", help="From this time: 7d, 24h, 2026-12-01.")

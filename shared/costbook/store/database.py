@@ -5,6 +5,7 @@ import contextlib
 import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -138,12 +139,14 @@ class Transaction:
 
     What is held back travels with the next call or the commit: round trips are most of
     the cost of a small batch. A function that returns false raises OutdatedError.
+    Within `one_transaction` it is a part of that, and commits or rolls back with it.
     """
 
     def __init__(self, db: Database, *, read_only: bool = False) -> None:
         self.db = db
         self._read_only = read_only  # each call then stands alone
-        self._queued = [] if read_only else [b"begin"]
+        self._is_part = db.pgconn.transaction_status == TransactionStatus.INTRANS
+        self._queued = [] if read_only or self._is_part else [b"begin"]
 
     def queue(self, function: str, *arguments: bytes) -> None:
         quote = Escaping(self.db.pgconn).escape_literal
@@ -176,6 +179,10 @@ class Transaction:
     ) -> None:
         if self._read_only:
             return
+        if self._is_part:
+            if kind is None:
+                await self.flush()
+            return
         try:
             if kind is None:
                 self._queued.append(b"commit")
@@ -185,3 +192,29 @@ class Transaction:
             if status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
                 with contextlib.suppress(psycopg.Error):
                     await self.db.execute("rollback")
+
+
+Step = Callable[[], Awaitable[None]]
+_after_commit: ContextVar[list[Step]] = ContextVar("after_commit")
+
+
+@contextlib.asynccontextmanager
+async def one_transaction(db: Database) -> AsyncIterator[None]:
+    """Every Transaction in the block commits at its end, and keeps its locks until then."""
+    steps: list[Step] = []
+    token = _after_commit.set(steps)
+    try:
+        async with db.transaction():
+            yield
+    finally:
+        _after_commit.reset(token)
+    for step in steps:
+        await step()
+
+
+async def after_commit(step: Step) -> None:
+    """For what follows a Transaction and must not hold its locks. Runs at once if it can."""
+    if (steps := _after_commit.get(None)) is None:
+        await step()
+    else:
+        steps.append(step)

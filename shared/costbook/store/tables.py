@@ -128,8 +128,19 @@ grants = _table(
     _required(BigInteger, "tokens calls"),
     _optional(BigInteger, "reverses"),
     _required(NAME, "rule counter"),
+    _optional(NAME, "idempotency_key"),
+    _index("grants_idempotency_key_idx", "idempotency_key", where="idempotency_key notnull"),
     _counter_key(),
     [UniqueConstraint("reverses"), ForeignKeyConstraint(["reverses"], ["grants.id"])],
+)
+idempotency_keys = _table(
+    "idempotency_keys",
+    _key(BYTEA, "key"),
+    _required(BYTEA, "content"),
+    _required(INSTANT, "at"),
+    _required(Boolean, "for_good"),
+    _optional(Text, "answer"),
+    _index("idempotency_keys_at_idx", "at", where="not for_good"),
 )
 holds = _table(
     "holds",

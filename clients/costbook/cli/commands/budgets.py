@@ -10,9 +10,10 @@ import typer
 from costbook.cli.differences import describe, print_applied
 from costbook.cli.files import read_file
 from costbook.cli.form_options import form_options
-from costbook.cli.options import AsJson, DryRun, Limit, Overwrite, Tenant
+from costbook.cli.options import AsJson, DryRun, IfMatch, Limit, Overwrite, Tenant
 from costbook.cli.output import Table, print_json, say, utc_time
 from costbook.cli.session import actor, with_database
+from costbook.core import faults
 from costbook.core.budgets.file import read_budgets
 from costbook.core.budgets.forms import BudgetForm, PolicyForm
 from costbook.core.errors import InvalidInputError
@@ -68,6 +69,7 @@ def list_(
         table.column("Key", lambda each: each.key)
         table.column("Tenant", lambda each: each.tenant)
         table.column("Set by", lambda each: each.source)
+        table.column("Etag", lambda each: each.etag)
         table.column("Rule", lambda each: describe(each.rule))
         return table.print(as_json)
     listed = with_database(listing.list_budgets, tenant=tenant)
@@ -77,10 +79,11 @@ def list_(
     budgets.column("Budget", lambda each: each.name)
     budgets.column("Set by", lambda each: each.source)
     budgets.column("Keys", lambda each: each.keys)
+    budgets.column("Etag", lambda each: each.etag)
     budgets.column("Rule", lambda each: describe(each.budget))
     budgets.print()
     if policy := describe(listed.policy):
-        say(f"Policy: {policy}")
+        say(f"Policy: {policy} (etag {listed.policy_etag})")
 
 
 @group.command("set")
@@ -93,6 +96,7 @@ def set_(
     match: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Replaces the match; repeatable.")
     ] = None,
+    if_match: IfMatch = None,
     **given: Any,
 ) -> None:
     """Make or change a budget, or with --key one key's rule. Fields not given stay."""
@@ -104,7 +108,7 @@ def set_(
         fields.setdefault("match", {}).setdefault(attribute, []).append(value)
     if not fields:
         raise InvalidInputError("give a field to set, such as --max-usd 5")
-    _merge(name, key, tenant, fields)
+    _merge(name, key, tenant, fields, if_match)
 
 
 @group.command()
@@ -115,30 +119,33 @@ def unset(
     field: Annotated[
         list[str] | None, typer.Option(help="Only this field, such as max_tokens; repeatable.")
     ] = None,
+    if_match: IfMatch = None,
 ) -> None:
     """Put a key back under its budget's rule, or take fields away."""
     if field:
-        _merge(name, key, tenant, {each.lower().replace("-", "_"): None for each in field})
+        _merge(
+            name, key, tenant, {each.lower().replace("-", "_"): None for each in field}, if_match
+        )
     elif key is not None:
-        _edit(lambda editor: editor.delete_key(name, key, tenant=tenant))
+        _edit(lambda editor: editor.delete_key(name, key, tenant=tenant), if_match)
     else:
         raise InvalidInputError("give --key or --field; `costbook budgets delete` removes a budget")
 
 
 @group.command()
-def delete(name: Name) -> None:
+def delete(name: Name, if_match: IfMatch = None) -> None:
     """Remove a budget, with its key rules, counters and grants. The log stays."""
-    _edit(lambda editor: editor.delete_budget(name))
+    _edit(lambda editor: editor.delete_budget(name), if_match)
 
 
 @group.command()
 @form_options(PolicyForm)
-def policy(**given: Any) -> None:
+def policy(if_match: IfMatch = None, **given: Any) -> None:
     """Set what a budgets file says at its top."""
     fields = {field: value for field, value in given.items() if value is not None}
     if not fields:
         raise InvalidInputError("give --require or --uncapped")
-    _edit(lambda editor: editor.set_policy(fields))
+    _edit(lambda editor: editor.set_policy(fields), if_match)
 
 
 @group.command()
@@ -154,12 +161,17 @@ def grant(
         datetime | None, typer.Option(formats=["%Y-%m-%d"], help="A day in a later period.")
     ] = None,
     reason: Annotated[str, typer.Option(help="For the audit log.")] = "",
+    id: Annotated[str | None, typer.Option(help="With one, granting again adds nothing.")] = None,
 ) -> None:
     """Add to one key's limit, for this period alone."""
-    from costbook.store.admission import grants
+    from costbook.store import idempotency
+    from costbook.store.admission.granted import grant_once
 
-    id, states = with_database(
-        grants.grant,
+    with faults.field("--id"):
+        sent_with = None if id is None else idempotency.Key(idempotency.read_key(id))
+    number, states = with_database(
+        grant_once,
+        sent_with,
         name,
         key,
         {"usd": usd, "tokens": tokens, "calls": calls},
@@ -175,19 +187,21 @@ def grant(
             f"{state.budget} now allows {state.scope} {state.key} {state.amount(state.limit)}"
             f"{until}; {state.amount(state.remaining)} is left."
         )
-    say(f"`costbook grants reverse {id}` takes it back.")
+    say(f"`costbook grants reverse {number}` takes it back.")
 
 
-def _merge(name: str, key: str | None, tenant: str | None, fields: dict[str, Any]) -> None:
+def _merge(
+    name: str, key: str | None, tenant: str | None, fields: dict[str, Any], if_match: str | None
+) -> None:
     if key is not None:
-        _edit(lambda editor: editor.set_key(name, key, fields, tenant=tenant, merge=True))
+        _edit(lambda editor: editor.set_key(name, key, fields, tenant=tenant, merge=True), if_match)
     elif tenant is not None or fields.get("exempt"):
         raise InvalidInputError("--tenant and --exempt are about one key; name it with --key")
     else:
-        _edit(lambda editor: editor.set_budget(name, fields, merge=True))
+        _edit(lambda editor: editor.set_budget(name, fields, merge=True), if_match)
 
 
-def _edit(edit: Callable[["Editor"], Awaitable["Applied"]]) -> None:
+def _edit(edit: Callable[["Editor"], Awaitable["Applied"]], if_match: str | None) -> None:
     from costbook.store.budgets.edits import Editor
 
-    print_applied(with_database(lambda db: edit(Editor(db, actor(), "cli"))))
+    print_applied(with_database(lambda db: edit(Editor(db, actor(), "cli", if_match=if_match))))

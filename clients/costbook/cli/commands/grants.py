@@ -19,6 +19,10 @@ group = typer.Typer()
 def list_(
     budget: Annotated[str | None, typer.Argument(help="Only this budget's.")] = None,
     key: Annotated[str | None, typer.Option(help="Only this key's.")] = None,
+    made_with: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Only the one with this --id or Idempotency-Key."),
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Ended and reversed ones too.")] = False,
     tenant: Tenant = None,
     limit: Limit = 100,
@@ -31,6 +35,7 @@ def list_(
         budget=budget,
         tenant=tenant,
         key=key,
+        idempotency_key=made_with,
         limit=limit,
     )
     table = Table(found, "There is no such grant.", limit)
@@ -42,6 +47,7 @@ def list_(
     table.column("Key", _key)
     table.column("Amount", _amount)
     table.column("Until", lambda each: utc_time(each.period_end))
+    table.column("Made with", lambda each: each.idempotency_key)
     table.column("Reason", lambda each: each.reason)
     table.print(as_json)
 

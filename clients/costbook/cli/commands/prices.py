@@ -14,7 +14,7 @@ from msgspec.structs import asdict
 from costbook.cli.differences import describe, print_applied
 from costbook.cli.files import read_file
 from costbook.cli.form_options import form_options
-from costbook.cli.options import AsJson, DryRun, Limit, Overwrite
+from costbook.cli.options import AsJson, DryRun, IfMatch, Limit, Overwrite
 from costbook.cli.output import Table, print_json, say
 from costbook.cli.previews import print_previews, print_warnings
 from costbook.cli.session import actor, with_database
@@ -90,6 +90,8 @@ def show(
         say(f"Audio is charged for at least {seconds} seconds.")
     for version in found.versions if len(found.versions) > 1 else ():
         say(f"Version: {describe(version)}")
+    if found.versions:
+        say(f"Etag: {found.etag}")
 
 
 @group.command("set")
@@ -111,6 +113,7 @@ def set_(
     service_tier: Annotated[
         str | None, typer.Option(help="Set only this tier's rates, such as batch or priority.")
     ] = None,
+    if_match: IfMatch = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
     **options: Any,
@@ -123,6 +126,7 @@ def set_(
         lambda editor: editor.set_price(name, fields, service_tier=service_tier, replace=replace),
         dry_run,
         as_json,
+        if_match,
     )
 
 
@@ -136,12 +140,13 @@ def discount(
     effective_from: Annotated[
         str | None, typer.Option(metavar="DATE", help="Earlier calls are left as they were.")
     ] = None,
+    if_match: IfMatch = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
     """Take a percentage off every rate of a provider or a model, whatever its price."""
     fields = {"percent_off": percent_off, "effective_from": effective_from}
-    _change(lambda editor: editor.set_discount(name, fields), dry_run, as_json)
+    _change(lambda editor: editor.set_discount(name, fields), dry_run, as_json, if_match)
 
 
 @group.command()
@@ -150,11 +155,12 @@ def discounts(as_json: AsJson = False) -> None:
     found = with_database(prices.list_discounts)
     if as_json:
         return print_json(found)
-    lines = [(each.name, version) for each in found for version in each.versions]
+    lines = [(each, version) for each in found for version in each.versions]
     table = Table(lines, "No discount is set.")
-    table.column("On", lambda line: line[0])
+    table.column("On", lambda line: line[0].name)
     table.column("Off", lambda line: f"{line[1]['percent_off']}%")
     table.column("From", lambda line: written_start(line[1]) or "always")
+    table.column("Etag", lambda line: line[0].etag)
     table.print()
 
 
@@ -167,11 +173,12 @@ def delete(
     effective_from: Annotated[
         str | None, typer.Option(metavar="DATE", help="Only the version that starts then.")
     ] = None,
+    if_match: IfMatch = None,
     dry_run: DryRun = False,
 ) -> None:
     """Remove a price that was set here, with its history; the catalogue's then applies."""
     kind: EntryKind = "discount" if discount else "price"
-    _change(lambda editor: editor.delete(kind, name, effective_from), dry_run)
+    _change(lambda editor: editor.delete(kind, name, effective_from), dry_run, if_match=if_match)
 
 
 @group.command()
@@ -182,18 +189,24 @@ def apply(file: File, dry_run: DryRun = False, overwrite: Overwrite = False) -> 
 
 
 def _change(
-    change: Callable[[PriceEditor], Awaitable[PricesApplied]], dry_run: bool, as_json: bool = False
+    change: Callable[[PriceEditor], Awaitable[PricesApplied]],
+    dry_run: bool,
+    as_json: bool = False,
+    if_match: str | None = None,
 ) -> None:
     """A person at a terminal is asked about any warnings first. A script is only told."""
 
     def attempt(dry_run: bool) -> PricesApplied:
-        return with_database(lambda db: change(PriceEditor(db, actor(), "cli", dry_run=dry_run)))
+        return with_database(
+            lambda db: change(PriceEditor(db, actor(), "cli", dry_run=dry_run, if_match=if_match))
+        )
 
     can_ask = sys.stdin.isatty() and sys.stdout.isatty() and not (dry_run or as_json)
     if can_ask and (proposed := attempt(dry_run=True)).warnings:
         print_previews(proposed)
         print_warnings(proposed)
         typer.confirm("Go ahead?", abort=True)
+        if_match = proposed.etag_before  # they agreed to what they were shown
         return print_applied(attempt(dry_run=False))
     applied = attempt(dry_run)
     if as_json:

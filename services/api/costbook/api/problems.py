@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from http import HTTPStatus
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import psycopg
@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
+from costbook.core.budgets.etags import ChangedError
 from costbook.core.errors import (
     ConflictError,
     CostbookError,
@@ -38,6 +39,7 @@ class Problem(msgspec.Struct, omit_defaults=True):
     code: Annotated[str, Meta(description="Stable, unlike the detail.")]
     detail: str
     faults: Annotated[list[Fault], Meta(description="A fault's place is its field.")] = []
+    current: Annotated[Any, Meta(description="With 412: the setting as it is now.")] = None
 
 
 class RefusedError(CostbookError):
@@ -67,6 +69,9 @@ def response_to(error: Exception) -> Response:
             return _response(error.status, error.code, str(error))
         case UnknownTokenError():
             return _response(401, error.code, str(error))
+        case ChangedError():
+            headers = {"ETag": f'"{error.etag}"'}
+            return _response(412, error.code, str(error), headers=headers, current=error.current)
         case ConflictError():
             return _response(409, error.code, str(error))
         case InvalidInputError():
@@ -113,6 +118,9 @@ def _response(
     detail: str,
     faults: list[Fault] | None = None,
     headers: Mapping[str, str] | None = None,
+    current: Any = None,
 ) -> Response:
-    problem = Problem(HTTPStatus(status).phrase, status, code, storable(detail), faults or [])
+    problem = Problem(
+        HTTPStatus(status).phrase, status, code, storable(detail), faults or [], current
+    )
     return Response(encode(problem), status, headers or _HEADERS.get(status), MEDIA_TYPE)

@@ -51,13 +51,13 @@ class CheckedRoute(APIRoute):
             for name in texts & names.keys():
                 names[name] = values.name(unquote(names[name]), MAX_TAG_VALUE_LENGTH)
             if self.body_field:
-                request = _JsonRequest(request, await read_body(request))
+                request = JsonRequest(request, await read_body(request))
             return await run_fastapi(request)
 
         return handle
 
 
-class _JsonRequest(Request):
+class JsonRequest(Request):
     """Gives FastAPI the body as JSON whatever its Content-Type, with numbers as exact decimals."""
 
     def __init__(self, request: Request, body: bytes) -> None:

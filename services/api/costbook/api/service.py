@@ -8,8 +8,8 @@ from costbook.api.app import App
 from costbook.api.backend import Backend
 from costbook.core.admission.answers import Notice
 from costbook.service.runtime import Service
-from costbook.store import tokens
-from costbook.store.database import Session
+from costbook.store import idempotency, tokens
+from costbook.store.database import Database, Session
 from costbook.wire import subjects
 
 _decode_notice = msgspec.json.Decoder(Notice).decode
@@ -39,7 +39,7 @@ def create_api() -> Service:
     async def start_loops() -> None:
         tidying = Session(timeout_seconds=60)
         service.every(0, backend.feeds.follow_log)
-        service.every(60, lambda: tidying.run(tokens.tidy))
+        service.every(60, lambda: tidying.run(_tidy))
 
     async def end_streams() -> None:
         backend.feeds.close()
@@ -50,3 +50,8 @@ def create_api() -> Service:
 
     service.stop_intake.append(end_streams)
     return service
+
+
+async def _tidy(db: Database) -> None:
+    await tokens.tidy(db)
+    await idempotency.tidy(db)

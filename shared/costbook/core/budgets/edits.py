@@ -36,13 +36,13 @@ def set_budget(plan: Plan, name: str, given: Fields, *, merge: bool) -> None:
         message = f"its keys are of scope {before.scope}; remove them first, or make a new budget"
         faults.add("keys.in_use", ("scope",), message)
     faults.raise_any()
-    plan.put("budget", (name,), budget)
+    plan.edit("budget", (name,), budget)
 
 
 def delete_budget(plan: Plan, name: str) -> None:
     """Its key rules go with it."""
     budget_named(plan.config, name)
-    plan.put("budget", (name,), None)
+    plan.edit("budget", (name,), None)
     for key in plan.config.of("key"):
         if key[0] == name:
             plan.put("key", key, None)
@@ -61,7 +61,7 @@ def set_key(
     if rule == KeyRule() and not (faults or (merge and before)):
         faults.add("limit.missing", ("max_usd",), "give this key a limit, an action or exempt")
     faults.raise_any()
-    plan.put("key", name, None if rule == KeyRule() else rule)
+    plan.edit("key", name, None if rule == KeyRule() else rule)
 
 
 def delete_key(plan: Plan, budget_name: str, tenant: str | None, key: str) -> None:
@@ -71,11 +71,11 @@ def delete_key(plan: Plan, budget_name: str, tenant: str | None, key: str) -> No
     if plan.current("key", name) is None:
         within = f" in tenant {quoted(tenant)}" if tenant else ""
         raise NotFoundError(f"{budget_name} has no rule for the key {quoted(key)}{within}")
-    plan.put("key", name, None)
+    plan.edit("key", name, None)
 
 
 def set_policy(plan: Plan, given: Fields) -> None:
     faults = Faults()
     form = PolicyForm.read({**fields_of(plan.policy), **given}, (), faults)
     faults.raise_any()
-    plan.put("policy", (), form.policy())
+    plan.edit("policy", (), form.policy())

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from costbook.core.budgets.checks import check_key_rule
 from costbook.core.budgets.config import PRICING, Config, Kind, Setting, SettingName
+from costbook.core.budgets.etags import ChangedError, matches
 from costbook.core.budgets.file import Declared, check_caps, check_governing, uncapped
 from costbook.core.budgets.model import PER_EXECUTION, Budget
 from costbook.core.faults import Faults, Path
@@ -33,7 +34,9 @@ class Difference(msgspec.Struct, gc=False):
 
 
 class Plan:
-    def __init__(self, config: Config, now: datetime) -> None:
+    def __init__(self, config: Config, now: datetime, if_match: str | None = None) -> None:
+        """`if_match` is the etag that the person saw on the setting that they `edit`."""
+        self._if_match = if_match
         self.config = config
         self.now = now
         self.differences: list[Difference] = []
@@ -44,6 +47,14 @@ class Plan:
 
     def current(self, kind: Kind, name: SettingName) -> Any:
         return self.config.policy if kind == "policy" else self.config.of(kind).get(name)
+
+    def edit(self, kind: Kind, name: SettingName, value: Any) -> None:
+        """`put`, unless that would overwrite a change that the person has not seen."""
+        before, seen = self.current(kind, name), self._if_match
+        if seen is not None and not matches(seen, before) and self._dated(value) != before:
+            noun = "key's rule" if kind == "key" else kind
+            raise ChangedError(noun, before, seen)
+        self.put(kind, name, value)
 
     def put(self, kind: Kind, name: SettingName, value: Any, source: str | None = None) -> None:
         """None removes."""

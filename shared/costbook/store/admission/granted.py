@@ -1,9 +1,10 @@
-"""The grants that have been made: listing them, and reversing one."""
+"""The grants that have been made: knowing a repeat, listing them, and reversing one."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import msgspec
 from sqlalchemy import ARRAY, BigInteger, Text, any_, case, func, select
@@ -14,10 +15,14 @@ from costbook.core.admission.counters import Amounts
 from costbook.core.admission.worksheet import Worksheet
 from costbook.core.budgets.routing import stored_counter_key
 from costbook.core.errors import ConflictError, InvalidInputError, NotFoundError
-from costbook.store import queries
+from costbook.core.money import Amount
+from costbook.store import idempotency, queries
 from costbook.store.admission import records, worksheets
+from costbook.store.admission.grants import Granted
+from costbook.store.admission.grants import grant as make_grant
 from costbook.store.config import ConfigCache, changing
 from costbook.store.database import Database
+from costbook.store.idempotency import Key
 from costbook.store.queries import (
     AFTER,
     KEY,
@@ -52,6 +57,7 @@ class Grant(msgspec.Struct):
     reversed_at: datetime | None
     reversed_by: str | None
     reversal_reason: str | None
+    idempotency_key: str | None
 
 
 _ID, _reversal = parameter("id", BigInteger), grants.alias("reversal")
@@ -73,6 +79,7 @@ _ALL = (
 _PAGE = (
     _ALL.where(equals_if_given(grants.c.id, _ID), equals_if_given(_status, parameter("status")))
     .where(equals_if_given(grants.c.rule, parameter("budget")), equals_if_given(grants.c.key, KEY))
+    .where(equals_if_given(grants.c.idempotency_key, parameter("idempotency_key")))
     .where(of_tenant(grants.c.tenant), if_given(AFTER, grants.c.id < AFTER))
     .order_by(grants.c.id.desc())
     .limit(LIMIT)
@@ -85,6 +92,39 @@ _ACTIVE_BY_BUDGET = (
 _ROW = select(grants).where(grants.c.id == _ID)
 
 
+async def grant_once(
+    db: Database,
+    /,
+    sent_with: Key | None,
+    budget: str,
+    key: str,
+    amounts: Mapping[str, Amount | None],
+    *,
+    actor: str,
+    cache: ConfigCache | None = None,
+    **options: Any,
+) -> Granted:
+    """`grants.grant`, with its `options`. A key that it was `sent_with` is remembered for good."""
+    make = partial(make_grant, db, budget, key, amounts, actor=actor, cache=cache, **options)
+    if sent_with is None:
+        return await make()
+
+    async def make_nameless() -> Granted:
+        return _naming(await make(idempotency_key=sent_with.text), tenant="", key="")
+
+    given = {name: str(each) for name, each in {**amounts, **options}.items() if each}
+    content = "grant", budget, key, given
+    made = await idempotency.once(db, sent_with, content, make_nameless, "for good")
+    if isinstance(made, msgspec.Raw):
+        made = msgspec.json.decode(made, type=Granted)
+    (row,) = await queries.rows(db, _ROW, id=made.id)
+    return _naming(made, tenant=row.tenant, key=row.key)
+
+
+def _naming(made: Granted, **names: str) -> Granted:
+    return Granted(made.id, [msgspec.structs.replace(state, **names) for state in made.states])
+
+
 async def list_grants(
     db: Database,
     *,
@@ -93,11 +133,13 @@ async def list_grants(
     budget: str | None = None,
     tenant: str | None = None,
     key: str | None = None,
+    idempotency_key: str | None = None,
     after: int | None = None,
     limit: int = 100,
 ) -> list[Grant]:
     """Newest first; `after` is the id of the last on the page before."""
     wanted = {"id": id, "status": status, "budget": budget, "tenant": tenant, "key": key}
+    wanted["idempotency_key"] = idempotency_key
     page = {"after": after, "limit": limit, "until": None, "now": datetime.now(UTC)}
     return await queries.records(db, Grant, _PAGE, **wanted, **page)
 

@@ -48,11 +48,13 @@ async def grant(
     execution: str | None = None,
     on: date | None = None,
     reason: str = "",
+    idempotency_key: str | None = None,
     cache: ConfigCache | None = None,
 ) -> Granted:
     """Add `amounts` (usd, tokens, calls) to a key's current period, or the one with the day `on`.
 
     `tenant` is found if only one has the key. `execution` is the one that a caller is within.
+    `idempotency_key` is only recorded here; `granted.grant_once` acts on it.
     """
     given: dict[str, Any] = {
         name: read_amount(name, each) for name, each in amounts.items() if each is not None
@@ -84,7 +86,15 @@ async def grant(
             raise InvalidInputError(f"{measure}: {budget} has no max_{measure} for {quoted(key)}")
         more = Amounts(**given)
         await _raise_limits(change, sheet.change(counter_key), more)
-        id = await add(change, sheet, counter_key, budget, more, values.reason(reason))
+        id = await add(
+            change,
+            sheet,
+            counter_key,
+            budget,
+            more,
+            values.reason(reason),
+            idempotency_key=idempotency_key,
+        )
     return Granted(id, sheet.states(counter_key))
 
 
@@ -142,11 +152,18 @@ async def add(
     reason: str,
     *,
     by_end_user: bool = False,
+    idempotency_key: str | None = None,
 ) -> int:
     """Log and save a grant that has been made on the sheet. Gives its id."""
     own = amounts.usd if by_end_user else ZERO
     id = await records.add_grant(
-        change, counter_key, budget, amounts, reason, self_approved_usd=own
+        change,
+        counter_key,
+        budget,
+        amounts,
+        reason,
+        self_approved_usd=own,
+        idempotency_key=idempotency_key,
     )
     detail = {name: amount for name, amount in amounts._asdict().items() if amount}
     period, execution = counter_key.period.name, counter_key.execution

@@ -30,6 +30,7 @@ async def add_grant(
     *,
     self_approved_usd: Decimal = ZERO,
     reverses: int | None = None,
+    idempotency_key: str | None = None,
 ) -> int:
     """Gives its id."""
     statement = _INSERT_GRANT.values(
@@ -41,6 +42,7 @@ async def add_grant(
         reason=reason,
         self_approved_usd=self_approved_usd,
         reverses=reverses,
+        idempotency_key=idempotency_key,
     )
     ((id,),) = await queries.rows(change.db, statement)
     return int(id)

@@ -4,6 +4,7 @@ Changes raise FaultsError or NotFoundError, and then change nothing. `source` is
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime
 
 from costbook.core.budgets import edits
@@ -35,13 +36,15 @@ async def apply(
     return await carry_out(db, planner, actor, FILE, cache, dry_run=dry_run)
 
 
+@dataclass
 class Editor:
     """Changes one thing at a time, in someone's name. Fields are as in the budgets file."""
 
-    def __init__(
-        self, db: Database, actor: str, source: str = "api", cache: ConfigCache | None = None
-    ) -> None:
-        self._db, self._actor, self._source, self._cache = db, actor, source, cache
+    db: Database
+    actor: str
+    source: str = "api"
+    cache: ConfigCache | None = None
+    if_match: str | None = None  # the etag that the edited setting must still have
 
     async def set_budget(self, name: str, fields: Fields, *, merge: bool = False) -> Applied:
         """With `merge`, fields that are not given stay, and None takes one away."""
@@ -72,9 +75,9 @@ class Editor:
 
     async def _edit(self, edit: Callable[[Plan], None]) -> Applied:
         async def planner(config: Config, now: datetime) -> Plan:
-            plan = Plan(config, now)
+            plan = Plan(config, now, self.if_match)
             edit(plan)
             plan.check(Faults())
             return plan
 
-        return await carry_out(self._db, planner, self._actor, self._source, self._cache)
+        return await carry_out(self.db, planner, self.actor, self.source, self.cache)

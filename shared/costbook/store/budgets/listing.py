@@ -7,6 +7,7 @@ import msgspec
 
 from costbook.core.budgets import edits
 from costbook.core.budgets.config import Config
+from costbook.core.budgets.etags import etag_of
 from costbook.core.budgets.model import PER_TENANT, Budget, KeyRule, Policy
 from costbook.core.budgets.plan import FILE
 from costbook.store.budgets.plans import sources
@@ -19,11 +20,13 @@ class ListedBudget(msgspec.Struct):
     budget: Budget
     source: str
     keys: int  # how many have a rule of their own
+    etag: str
 
 
 class Listing(msgspec.Struct):
     policy: Policy
     budgets: list[ListedBudget]
+    policy_etag: str
 
 
 class ListedKey(msgspec.Struct):
@@ -31,6 +34,7 @@ class ListedKey(msgspec.Struct):
     key: str
     rule: KeyRule
     source: str
+    etag: str
 
 
 def concerns(budget: Budget, tenant: str | None) -> bool:
@@ -54,10 +58,9 @@ async def list_budgets(
         if concerns(budget, tenant):
             if tenant is not None and "tenant" in budget.match:  # it may name other tenants
                 budget = msgspec.structs.replace(budget, match=budget.match | {"tenant": (tenant,)})
-            listed.append(
-                ListedBudget(name, budget, source.get(("budget", (name,)), FILE), keys[name])
-            )
-    return Listing(config.policy, listed)
+            origin = source.get(("budget", (name,)), FILE)
+            listed.append(ListedBudget(name, budget, origin, keys[name], etag_of(budget)))
+    return Listing(config.policy, listed, etag_of(config.policy))
 
 
 async def list_keys(
@@ -81,7 +84,10 @@ async def list_keys(
         ([name[1] for name in names], [name[2] for name in names], budget),
     )
     source = {tuple(name): origin for name, origin in await cursor.fetchall()}
-    return [ListedKey(name[1], name[2], rules[name], source[name]) for name in names]
+    return [
+        ListedKey(name[1], name[2], rules[name], source[name], etag_of(rules[name]))
+        for name in names
+    ]
 
 
 def _shown_to(tenant: str | None, config: Config, name: tuple[str, ...]) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 
@@ -16,7 +17,7 @@ from costbook.store.admission import approvals, granted, worksheets
 from costbook.store.budgets import fullest
 from costbook.store.budgets.recount import Recount
 from costbook.store.config import Change, ConfigCache, changing
-from costbook.store.database import Database, Transaction, outages_as_errors
+from costbook.store.database import Database, Transaction, after_commit, outages_as_errors
 from costbook.wire.codec import encode
 
 Planner = Callable[[Config, datetime], Awaitable[Plan]]
@@ -72,8 +73,7 @@ async def carry_out(
                     continue
             await _check_no_grant_is_lost(db, plan)
             await _write(change, plan, recount, source)
-        with contextlib.suppress(UnavailableError), outages_as_errors():  # the change is made
-            await _alert_exhausted(db, change.config, plan, now or datetime.now(UTC))
+        await after_commit(partial(_try_to_alert, db, change.config, plan, now))
         break
     else:
         raise UnavailableError("budgets kept changing meanwhile; try again")
@@ -114,6 +114,11 @@ def _only_tenant(plan: Plan) -> str:
     if len(plan.settings) > 1 or kind != "key":
         return ""
     return name[2] if plan.budgets[name[0]].scope == "tenant" else name[1]
+
+
+async def _try_to_alert(db: Database, config: Config, plan: Plan, now: datetime | None) -> None:
+    with contextlib.suppress(UnavailableError), outages_as_errors():  # the change is made
+        await _alert_exhausted(db, config, plan, now or datetime.now(UTC))
 
 
 async def _alert_exhausted(db: Database, config: Config, plan: Plan, now: datetime) -> None:

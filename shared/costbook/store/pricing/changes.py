@@ -8,6 +8,7 @@ from typing import Any, Literal
 from msgspec.structs import asdict
 
 from costbook.core.budgets.config import Config
+from costbook.core.budgets.etags import etag_of
 from costbook.core.budgets.plan import FILE, Plan, plan_prices
 from costbook.core.errors import NotFoundError
 from costbook.core.faults import field
@@ -32,6 +33,7 @@ EntryKind = Literal["price", "discount"]
 class PricesApplied(Applied, kw_only=True):
     previews: list[Preview]  # of the first MAX_PREVIEWS differences
     warnings: list[str]
+    etag_before: str | None  # if one entry changes; with it, a dry run is carried out as shown
 
 
 @dataclass
@@ -41,6 +43,7 @@ class PriceEditor:
     source: str = "api"
     cache: ConfigCache | None = None
     dry_run: bool = False
+    if_match: str | None = None  # the etag that the edited entry must still have
 
     async def set_price(
         self,
@@ -98,8 +101,8 @@ class PriceEditor:
         self, kind: EntryKind, name: str, edited: Callable[[Config, datetime], Versioned | None]
     ) -> PricesApplied:
         async def planner(config: Config, now: datetime) -> Plan:
-            plan = Plan(config, now)
-            plan.put(kind, (name,), edited(config, now))
+            plan = Plan(config, now, self.if_match)
+            plan.edit(kind, (name,), edited(config, now))
             return plan
 
         return await self._carry_out(planner, self.source)
@@ -128,6 +131,7 @@ def _reviewed(applied: Applied, plan: Plan) -> PricesApplied:
     ]
     return PricesApplied(
         **asdict(applied),
+        etag_before=etag_of(plan.differences[0].before) if len(plan.differences) == 1 else None,
         previews=[preview(edit, before, after, now) for edit in edits[:MAX_PREVIEWS]],
         warnings=[
             warning

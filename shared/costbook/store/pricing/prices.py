@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from costbook.core.budgets.config import Config
+from costbook.core.budgets.etags import ABSENT, etag_of
 from costbook.core.errors import NotFoundError
 from costbook.core.model_names import entry_name
 from costbook.core.money import ZERO
@@ -27,12 +28,14 @@ class ListedPrice(msgspec.Struct):
     versions: list[dict[str, Any]] = []  # the operator's entry as it was set
     discount: str | None = None  # the entry of the one that its calls get
     percent_off: Decimal = ZERO  # which `rates` do not include
+    etag: str = ABSENT  # of the operator's entry under this name
 
 
 class ListedDiscount(msgspec.Struct):
     name: str
     percent_off: Decimal | None  # now; None if it has not begun
     versions: list[dict[str, Any]]
+    etag: str
 
 
 def _listed(config: Config, match: Match) -> ListedPrice:
@@ -42,7 +45,8 @@ def _listed(config: Config, match: Match) -> ListedPrice:
     return ListedPrice(match.name, match.source, rates, match.exact, match.alias, versions)
 
 
-def _with_discount(listed: ListedPrice, config: Config, name: str, at: datetime) -> ListedPrice:
+def _completed(listed: ListedPrice, config: Config, name: str, at: datetime) -> ListedPrice:
+    listed.etag = etag_of(config.of("price").get((name,)))
     if config.net_prices.discounts:
         discount = config.net_prices.discount(None, name, None, at)
         listed.discount, listed.percent_off = discount.name or None, discount.percent_off
@@ -75,7 +79,7 @@ async def list_prices(
     ]
     found.sort(key=lambda each: (not each.versions, each.alias or each.name))
     page = found[offset:][:limit]
-    return [_with_discount(each, config, each.alias or each.name, now) for each in page]
+    return [_completed(each, config, each.alias or each.name, now) for each in page]
 
 
 async def find_price(
@@ -87,13 +91,13 @@ async def find_price(
     if (match := config.prices.find(None, name, at)) is None:
         command = set_price_command(None, name)
         raise NotFoundError(f"no price is known for {quoted(name)}; set one: {command}")
-    return _with_discount(_listed(config, match), config, name, at)
+    return _completed(_listed(config, match), config, name, at)
 
 
 async def list_discounts(db: Database, cache: ConfigCache | None = None) -> list[ListedDiscount]:
     config, now = await (cache or ConfigCache()).refresh(db), datetime.now(UTC)
     return [
-        ListedDiscount(name, _percent_off(entry, now), entry["versions"])
+        ListedDiscount(name, _percent_off(entry, now), entry["versions"], etag_of(entry))
         for name, entry in sorted(config.entries("discount").items())
     ]
 

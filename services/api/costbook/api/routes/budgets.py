@@ -2,14 +2,15 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Depends, Query, Response
 from pydantic import AwareDatetime
 
 from costbook.api.access import OPERATORS, VIEWERS
 from costbook.api.bodies import documented_as
-from costbook.api.dependencies import Auth, Cache, Changing, Reading, Tenant
+from costbook.api.dependencies import Auth, Cache, Reading, Tenant
 from costbook.api.paging import Limit, Page, Paging
 from costbook.api.problems import forbidden
+from costbook.api.repeats import IfMatch, Once
 from costbook.api.routing import CheckedRoute
 from costbook.api.structs import Encoded
 from costbook.core.attributes import MAX_TAG_VALUE_LENGTH
@@ -33,8 +34,8 @@ PolicyFields = Annotated[dict[str, Any], documented_as(PolicyForm)]
 Text = Annotated[str | None, Query(min_length=1, max_length=MAX_TAG_VALUE_LENGTH)]
 
 
-async def _editor(auth: Auth, cache: Cache, db: Changing) -> Editor:
-    return Editor(db, auth.token.actor, cache=cache)
+async def _editor(auth: Auth, cache: Cache, once: Once, if_match: IfMatch) -> Editor:
+    return Editor(once.db, auth.token.actor, cache=cache, if_match=if_match)
 
 
 Editing = Annotated[Editor, Depends(_editor)]
@@ -46,11 +47,6 @@ async def _visible_budget(auth: Auth, db: Database, name: str) -> ListedBudget:
         if listed.name == name:
             return listed
     raise NotFoundError(f"there is no budget {quoted(name)}")
-
-
-async def _require_budget(auth: Auth, name: str) -> None:
-    async with auth.backend.reading() as db:
-        await _visible_budget(auth, db, name)
 
 
 @router.get("/v1/status", dependencies=[VIEWERS])
@@ -85,25 +81,38 @@ async def list_budgets(tenant: Tenant, cache: Cache, db: Reading) -> Encoded[Lis
 
 
 @router.get("/v1/budgets/{name}", dependencies=[VIEWERS])
-async def read_budget(auth: Auth, name: str, db: Reading) -> Encoded[ListedBudget]:
-    return await _visible_budget(auth, db, name)
+async def read_budget(
+    auth: Auth, name: str, db: Reading, response: Response
+) -> Encoded[ListedBudget]:
+    listed = await _visible_budget(auth, db, name)
+    response.headers["ETag"] = f'"{listed.etag}"'
+    return listed
 
 
 @router.put("/v1/budgets/{name}", dependencies=[OPERATORS])
-async def set_budget(name: str, body: BudgetFields, editor: Editing) -> Encoded[Applied]:
+async def set_budget(
+    name: str, body: BudgetFields, editor: Editing, once: Once
+) -> Encoded[Applied]:
     """Create or replace a budget. The fields are those of a budgets file."""
-    return await editor.set_budget(name, body)
+    return await once.run(lambda: editor.set_budget(name, body))
 
 
-@router.patch("/v1/budgets/{name}", dependencies=[OPERATORS, Depends(_require_budget)])
-async def change_budget(name: str, body: BudgetFields, editor: Editing) -> Encoded[Applied]:
+@router.patch("/v1/budgets/{name}", dependencies=[OPERATORS])
+async def change_budget(
+    auth: Auth, name: str, body: BudgetFields, editor: Editing, once: Once
+) -> Encoded[Applied]:
     """Fields that are not given stay, and null takes one away."""
-    return await editor.set_budget(name, body, merge=True)
+
+    async def change(db: Database) -> Applied:
+        await _visible_budget(auth, db, name)
+        return await editor.set_budget(name, body, merge=True)
+
+    return await once(change)
 
 
 @router.delete("/v1/budgets/{name}", dependencies=[OPERATORS])
-async def delete_budget(name: str, editor: Editing) -> Encoded[Applied]:
-    return await editor.delete_budget(name)
+async def delete_budget(name: str, editor: Editing, once: Once) -> Encoded[Applied]:
+    return await once.run(lambda: editor.delete_budget(name))
 
 
 @router.get("/v1/budgets/{name}/keys", dependencies=[VIEWERS])
@@ -121,18 +130,20 @@ async def list_keys(
 
 @router.put("/v1/budgets/{name}/keys/{key}", dependencies=[OPERATORS])
 async def set_key(
-    name: str, key: str, body: KeyFields, tenant: Tenant, editor: Editing
+    name: str, key: str, body: KeyFields, tenant: Tenant, editor: Editing, once: Once
 ) -> Encoded[Applied]:
     """Give one key, such as a tenant on a larger plan, amounts of its own."""
-    return await editor.set_key(name, key, body, tenant=tenant)
+    return await once.run(lambda: editor.set_key(name, key, body, tenant=tenant))
 
 
 @router.delete("/v1/budgets/{name}/keys/{key}", dependencies=[OPERATORS])
-async def delete_key(name: str, key: str, tenant: Tenant, editor: Editing) -> Encoded[Applied]:
-    return await editor.delete_key(name, key, tenant=tenant)
+async def delete_key(
+    name: str, key: str, tenant: Tenant, editor: Editing, once: Once
+) -> Encoded[Applied]:
+    return await once.run(lambda: editor.delete_key(name, key, tenant=tenant))
 
 
 @router.patch("/v1/policy", dependencies=[OPERATORS])
-async def change_policy(body: PolicyFields, editor: Editing) -> Encoded[Applied]:
+async def change_policy(body: PolicyFields, editor: Editing, once: Once) -> Encoded[Applied]:
     """The attributes that every call must have, and the scopes that may go without a cap."""
-    return await editor.set_policy(body)
+    return await once.run(lambda: editor.set_policy(body))

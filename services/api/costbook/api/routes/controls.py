@@ -8,8 +8,9 @@ from pydantic import Field
 
 from costbook.api.access import ADMINS, OPERATORS, VIEWERS, WORKERS
 from costbook.api.bodies import Amount, StrictBody
-from costbook.api.dependencies import Auth, Cache, Changing, Reading, Tenant
+from costbook.api.dependencies import Auth, Cache, Reading, Tenant
 from costbook.api.paging import Page, Paging
+from costbook.api.repeats import Once
 from costbook.api.routing import CheckedRoute
 from costbook.api.structs import Encoded
 from costbook.core.admission.approvals import ApprovalStatus
@@ -51,19 +52,19 @@ async def list_approvals(
 
 
 @router.post("/v1/approvals/{id}/approve", dependencies=[WORKERS])
-async def approve(auth: Auth, id: str, body: Choice, db: Changing) -> Encoded[StoredApproval]:
+async def approve(auth: Auth, id: str, body: Choice, once: Once) -> Encoded[StoredApproval]:
     """Grant more. Anyone but an unbound admin is held to the budget's `self_approve_usd`."""
-    return await _decide(auth, db, id, body, accept=True)
+    return await once(_decide, auth, id, body, accept=True)
 
 
 @router.post("/v1/approvals/{id}/reject", dependencies=[WORKERS])
-async def reject(auth: Auth, id: str, body: Choice, db: Changing) -> Encoded[StoredApproval]:
+async def reject(auth: Auth, id: str, body: Choice, once: Once) -> Encoded[StoredApproval]:
     """Leave the limit standing: the paused calls are refused."""
-    return await _decide(auth, db, id, body, accept=False)
+    return await once(_decide, auth, id, body, accept=False)
 
 
 async def _decide(
-    auth: Auth, db: Database, id: str, choice: Choice, *, accept: bool
+    db: Database, auth: Auth, id: str, choice: Choice, *, accept: bool
 ) -> StoredApproval:
     token = auth.token
     found = await approvals.list_approvals(db, id=id, tenant=token.tenant)
@@ -102,21 +103,27 @@ async def stop(
     body: StopReason,
     tenant: Tenant,
     cache: Cache,
-    db: Changing,
+    once: Once,
 ) -> Encoded[Stopped]:
     """Abort the calls of an execution, thread or tenant, and refuse further ones."""
     if scope == "tenant":
         tenant = auth.tenant(key)
-    return await stops.stop(
-        db, scope, key, actor=auth.token.actor, tenant=tenant, reason=body.reason, cache=cache
+    return await once(
+        stops.stop,
+        scope,
+        key,
+        actor=auth.token.actor,
+        tenant=tenant,
+        reason=body.reason,
+        cache=cache,
     )
 
 
 @router.delete("/v1/stops/{scope}/{key}", dependencies=[OPERATORS])
 async def lift_stop(
-    auth: Auth, scope: StopScope, key: str, tenant: Tenant, cache: Cache, db: Changing
+    auth: Auth, scope: StopScope, key: str, tenant: Tenant, cache: Cache, once: Once
 ) -> Encoded[Stopped]:
-    return await stops.undo(db, scope, key, actor=auth.token.actor, tenant=tenant, cache=cache)
+    return await once(stops.undo, scope, key, actor=auth.token.actor, tenant=tenant, cache=cache)
 
 
 @router.get("/v1/unsettled", dependencies=[VIEWERS])
@@ -129,8 +136,12 @@ async def list_unsettled(tenant: Tenant, pager: Paging, db: Reading) -> Encoded[
 
 @router.delete("/v1/unsettled/{id}", dependencies=[OPERATORS])
 async def clear_unsettled(
-    auth: Auth, id: str, tenant: Tenant, cache: Cache, db: Changing
+    auth: Auth, id: str, tenant: Tenant, cache: Cache, once: Once
 ) -> Encoded[Hold]:
     """Declare that the call cost nothing."""
-    (hold,) = await holds.clear(db, [id], actor=auth.token.actor, tenant=tenant, cache=cache)
-    return hold
+
+    async def clear(db: Database) -> Hold:
+        (hold,) = await holds.clear(db, [id], actor=auth.token.actor, tenant=tenant, cache=cache)
+        return hold
+
+    return await once(clear)

@@ -3,12 +3,13 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Depends, Query, Response
 
 from costbook.api.access import OPERATORS, UNBOUND_VIEWERS
 from costbook.api.bodies import documented_as
-from costbook.api.dependencies import Auth, Cache, Changing, Reading
+from costbook.api.dependencies import Auth, Cache, Reading
 from costbook.api.paging import Number, Page, Paging
+from costbook.api.repeats import IfMatch, Once
 from costbook.api.routing import CheckedRoute
 from costbook.api.structs import Encoded
 from costbook.core.pricing.editions import CatalogueAge, catalogue_age
@@ -29,10 +30,13 @@ OneVersion = Annotated[
 async def _editor(
     auth: Auth,
     cache: Cache,
-    db: Changing,
+    once: Once,
+    if_match: IfMatch,
     dry_run: Annotated[bool, Query(description="Answer, and change nothing.")] = False,
 ) -> PriceEditor:
-    return PriceEditor(db, auth.token.actor, cache=cache, dry_run=dry_run)
+    if dry_run:
+        once.key = None  # it stays free for the change itself
+    return PriceEditor(once.db, auth.token.actor, cache=cache, dry_run=dry_run, if_match=if_match)
 
 
 Editor = Annotated[PriceEditor, Depends(_editor)]
@@ -55,28 +59,33 @@ async def list_prices(
 
 
 @router.get("/v1/prices/{model}", dependencies=[UNBOUND_VIEWERS])
-async def read_price(model: str, cache: Cache, db: Reading) -> Encoded[ListedPrice]:
+async def read_price(
+    model: str, cache: Cache, db: Reading, response: Response
+) -> Encoded[ListedPrice]:
     """The price that a call to this model gets now."""
-    return await prices.find_price(db, model, cache=cache)
+    listed = await prices.find_price(db, model, cache=cache)
+    response.headers["ETag"] = f'"{listed.etag}"'
+    return listed
 
 
 @router.put("/v1/prices/{model}", dependencies=[OPERATORS])
 async def set_price(
     editor: Editor,
+    once: Once,
     model: str,
     body: PriceFields,
     replace: Annotated[bool, Query(description="Drop every rate that is not given.")] = False,
 ) -> Encoded[PricesApplied]:
     """The rates are laid over the price in force, and null drops one. Dated versions stay."""
-    return await editor.set_price(model, body, replace=replace)
+    return await once.run(lambda: editor.set_price(model, body, replace=replace))
 
 
 @router.delete("/v1/prices/{model}", dependencies=[OPERATORS])
 async def delete_price(
-    editor: Editor, model: str, effective_from: OneVersion = None
+    editor: Editor, once: Once, model: str, effective_from: OneVersion = None
 ) -> Encoded[PricesApplied]:
     """The model falls back to the catalogue."""
-    return await editor.delete("price", model, effective_from)
+    return await once.run(lambda: editor.delete("price", model, effective_from))
 
 
 @router.get("/v1/catalogue", dependencies=[UNBOUND_VIEWERS])
@@ -93,14 +102,16 @@ async def list_discounts(pager: Paging, cache: Cache, db: Reading) -> Encoded[Pa
 
 
 @router.put("/v1/discounts/{name}", dependencies=[OPERATORS])
-async def set_discount(editor: Editor, name: str, body: DiscountFields) -> Encoded[PricesApplied]:
+async def set_discount(
+    editor: Editor, once: Once, name: str, body: DiscountFields
+) -> Encoded[PricesApplied]:
     """Adds a version to the discount on a provider or a model."""
-    return await editor.set_discount(name, body)
+    return await once.run(lambda: editor.set_discount(name, body))
 
 
 @router.delete("/v1/discounts/{name}", dependencies=[OPERATORS])
 async def delete_discount(
-    editor: Editor, name: str, effective_from: OneVersion = None
+    editor: Editor, once: Once, name: str, effective_from: OneVersion = None
 ) -> Encoded[PricesApplied]:
     """As if it had never been. To end a discount, set it to 0."""
-    return await editor.delete("discount", name, effective_from)
+    return await once.run(lambda: editor.delete("discount", name, effective_from))

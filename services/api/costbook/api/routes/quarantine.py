@@ -7,11 +7,13 @@ from pydantic import Field
 
 from costbook.api.access import OPERATORS, VIEWERS
 from costbook.api.bodies import StrictBody
-from costbook.api.dependencies import Auth, Cache, Changing, Reading, Tenant
+from costbook.api.dependencies import Auth, Cache, Reading, Tenant
 from costbook.api.paging import Number, Page, Paging
+from costbook.api.repeats import Once
 from costbook.api.routing import CheckedRoute
 from costbook.api.structs import Encoded
 from costbook.core.ledger.receipts import Receipts
+from costbook.store.database import Database
 from costbook.store.ledger import quarantine
 from costbook.store.ledger.quarantine import Quarantined, Status
 
@@ -42,17 +44,19 @@ async def list_quarantined(
 
 @router.post("/v1/quarantine/{id}/retry", dependencies=[OPERATORS])
 async def retry_quarantined(
-    auth: Auth, id: Id, body: Retry, cache: Cache, db: Changing
+    auth: Auth, id: Id, body: Retry, cache: Cache, once: Once
 ) -> Encoded[Receipts]:
     """Book it. If it still cannot be booked, it stays in quarantine."""
-    receipts = await quarantine.retry(
-        db, id, actor=auth.token.actor, changes=body.changes, cache=cache
-    )
-    return Receipts(receipts)
+
+    async def retry(db: Database) -> Receipts:
+        actor, changes = auth.token.actor, body.changes
+        return Receipts(await quarantine.retry(db, id, actor=actor, changes=changes, cache=cache))
+
+    return await once(retry)
 
 
 @router.post("/v1/quarantine/{id}/dismiss", dependencies=[OPERATORS])
-async def dismiss_quarantined(auth: Auth, id: Id, body: Dismissal, db: Changing) -> Dismissal:
+async def dismiss_quarantined(auth: Auth, id: Id, body: Dismissal, once: Once) -> Dismissal:
     """It stays on record, and is never booked."""
-    await quarantine.dismiss(db, id, actor=auth.token.actor, reason=body.reason)
+    await once(quarantine.dismiss, id, actor=auth.token.actor, reason=body.reason)
     return body

@@ -1,5 +1,6 @@
 """Tokens, and the metrics that only an operator's token reads."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter
@@ -12,10 +13,12 @@ from costbook.api.bodies import Name, StrictBody, documented_as
 from costbook.api.dependencies import Auth, Reading, Tenant
 from costbook.api.paging import Page, Paging
 from costbook.api.problems import forbidden
+from costbook.api.repeats import Once
 from costbook.api.routing import CheckedRoute
 from costbook.api.structs import Encoded
 from costbook.core.token_form import TokenForm
 from costbook.store import tokens
+from costbook.store.idempotency import AlreadyMadeError
 from costbook.store.tokens import Issued, Token
 
 router = APIRouter(tags=["Access"], route_class=CheckedRoute)
@@ -41,7 +44,7 @@ async def list_tokens(tenant: Tenant, pager: Paging, db: Reading) -> Encoded[Pag
 
 @router.post("/v1/tokens", dependencies=[ADMINS])
 async def create_token(
-    auth: Auth, body: Annotated[dict[str, Any], documented_as(TokenForm)]
+    auth: Auth, body: Annotated[dict[str, Any], documented_as(TokenForm)], once: Once
 ) -> Encoded[Issued]:
     """The secret is not shown again. The token expires no later than the one that made it.
 
@@ -51,15 +54,20 @@ async def create_token(
     form.tenant = auth.tenant(form.tenant)
     if form.role == "gateway" and own.tenant is not None:
         raise forbidden("a gateway key is made by an admin who is not bound to a tenant")
-    async with auth.backend.changing() as db:
-        return await tokens.create(db, form, actor=own.actor, not_after=own.expires_at)
+    create = partial(tokens.create, once.db, form, actor=own.actor, not_after=own.expires_at)
+    try:
+        return await once.run(create, "without answer")
+    except AlreadyMadeError:
+        raise AlreadyMadeError(
+            "this token was already made, and its secret is not kept; "
+            "if you did not get it, revoke the token and make it again with a new key"
+        ) from None
 
 
 @router.delete("/v1/tokens/{name}", dependencies=[ADMINS])
-async def revoke_token(auth: Auth, name: str, tenant: Tenant) -> Encoded[Token]:
+async def revoke_token(auth: Auth, name: str, tenant: Tenant, once: Once) -> Encoded[Token]:
     """Takes effect within a second, and ends the thread tokens that it made."""
-    async with auth.backend.changing() as db:
-        return await tokens.revoke(db, name, actor=auth.token.actor, tenant=tenant)
+    return await once(tokens.revoke, name, actor=auth.token.actor, tenant=tenant)
 
 
 @router.post("/v1/thread-tokens", dependencies=[WORKERS])
