@@ -104,6 +104,7 @@ def test_a_budget_is_made_and_edited_by_keyboard_with_faults_beside_fields(
     press(page, "Save")
     expect(card(page, tenant).locator("li")).to_have_class("green")
     site.admin.ok(f"PATCH /v1/budgets/{tenant}", {"max_in_flight": 0})
+    page.reload()
 
     card(page, tenant).get_by_role("button", name="Edit").press("Enter")
     limit = page.get_by_label("Limit in dollars")

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from decimal import Decimal
+from unittest.mock import ANY
 
 import pytest
 
@@ -20,8 +21,9 @@ async def test_set_and_unset_a_key(desk):
     key = ("users", "--key", "ann", "--tenant", "acme")
     desk.run("budgets", "set", *key, "--max-usd", "$7")
     desk.run("budgets", "set", *key, "--max-calls", "3")
+    rule = {"max_usd": "7", "max_calls": 3}
     assert desk.json("budgets", "list", "users") == [
-        {"tenant": "acme", "key": "ann", "rule": {"max_usd": "7", "max_calls": 3}, "source": "cli"}
+        {"tenant": "acme", "key": "ann", "rule": rule, "source": "cli", "etag": ANY}
     ]
     assert (await desk.check(tenant="acme", user="ann")).remaining_usd == 7
     assert (await desk.check(tenant="beta", user="ann")).remaining_usd == 2

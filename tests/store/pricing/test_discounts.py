@@ -105,9 +105,9 @@ async def test_listing_and_showing(desk):
     desk.run("prices", "discount", "openai", "10")
     later = desk.run("prices", "discount", "openai", "20", "--effective-from", "2999-01-01")
     assert "~ discount openai:*: percent_off (from 2999-01-01) (unset) -> 20\n" in later
-    assert desk.run("prices", "discounts").split()[3:] == [
-        *("openai:*", "10%", "always"),
-        *("openai:*", "20%", "2999-01-01"),
+    assert [line.split()[:3] for line in desk.run("prices", "discounts").splitlines()[1:]] == [
+        ["openai:*", "10%", "always"],
+        ["openai:*", "20%", "2999-01-01"],
     ]
     shown = [line.split() for line in desk.run("prices", "show", "gpt-4.1").splitlines()]
     assert [Decimal(each) for each in shown[3][1:]] == [2, Decimal("1.8")]

@@ -18,9 +18,9 @@ export const session = {
 };
 
 export class Problem extends Error {
-  constructor({ status, detail, faults = [] }) {
+  constructor({ status, code, detail, faults = [], current, etag }) {
     super(detail);
-    Object.assign(this, { status, faults });
+    Object.assign(this, { status, code, faults, current, etag });
   }
 }
 
@@ -37,8 +37,12 @@ export function withQuery(address, query = {}) {
   return pairs.length ? `${address}?${new URLSearchParams(pairs)}` : address;
 }
 
-async function request(method, address, query, body) {
-  const headers = { Authorization: `Bearer ${session.token}`, "Content-Type": "application/json" };
+async function request(method, address, query, body, more) {
+  const headers = {
+    Authorization: `Bearer ${session.token}`,
+    "Content-Type": "application/json",
+    ...more,
+  };
   const options = { method, headers, body: JSON.stringify(body) };
   const response = await fetch(withQuery(`v1/${address}`, query), options).catch(() => {
     throw new Problem({ detail: "Costbook cannot be reached." });
@@ -46,8 +50,31 @@ async function request(method, address, query, body) {
   if (response.ok) return response.json();
   if (response.status === 401 && session.me) session.signOut();
   const unexplained = { status: response.status, detail: `The answer was ${response.status}.` };
-  throw new Problem(await response.json().catch(() => unexplained));
+  const problem = await response.json().catch(() => unexplained);
+  throw new Problem({ ...problem, etag: response.headers.get("ETag") });
 }
 
 export const get = (address, query) => request("GET", address, query);
-export const send = (method, address, body = {}, query) => request(method, address, query, body);
+
+/**
+ * Gives the `send` of one form. Its requests share a key, so submitting again after a lost answer
+ * makes the change once. They name `etag`, until an answer has shown the person a later version.
+ */
+export function sender(etag) {
+  // Unlike randomUUID, this also works on plain HTTP.
+  const key = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  const shown = new Map();
+  return async function send(method, address, body = {}, query) {
+    const setting = withQuery(address, { tenant: query?.tenant });
+    const seen = shown.get(setting) ?? etag;
+    const headers = { "Idempotency-Key": key, ...(seen && { "If-Match": seen }) };
+    try {
+      const answer = await request(method, address, query, body, headers);
+      if (answer.etag_before) shown.set(setting, answer.etag_before);
+      return answer;
+    } catch (error) {
+      if (error.code === "changed") shown.set(setting, error.etag);
+      throw error;
+    }
+  };
+}

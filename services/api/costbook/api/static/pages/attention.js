@@ -1,6 +1,6 @@
 // Everything that waits for a person.
 
-import { get, path, send, session } from "../api.js";
+import { get, path, session } from "../api.js";
 import { h } from "../dom.js";
 import { count, counted, dollars } from "../money.js";
 import { approvalBanner } from "../parts/approvals.js";
@@ -106,7 +106,7 @@ function clear({ id, tenant = "default" }) {
     text: "Do so only if the call cost nothing. Its amount is free to spend again.",
     action: "Clear",
     done: "The hold is cleared.",
-    submit: () => send("DELETE", path`unsettled/${id}`, {}, { tenant }),
+    submit: (_, send) => send("DELETE", path`unsettled/${id}`, {}, { tenant }),
   });
 }
 
@@ -132,8 +132,11 @@ function retry({ id, body, reason }) {
       },
     ],
     action: "Retry",
-    done: "The event is booked.",
-    submit: ({ changes }) =>
+    done: ({ receipts }) =>
+      receipts.some((each) => each.status === "recorded")
+        ? "The event is booked."
+        : "The event was booked already.",
+    submit: ({ changes }, send) =>
       send("POST", `quarantine/${id}/retry`, { changes: JSON.parse(changes ?? "{}") }),
   });
 }
@@ -152,7 +155,8 @@ function dismiss({ id, body }) {
     ],
     action: "Dismiss",
     done: "The event is dismissed.",
-    submit: ({ reason }) => send("POST", `quarantine/${id}/dismiss`, { reason: reason ?? "" }),
+    submit: ({ reason }, send) =>
+      send("POST", `quarantine/${id}/dismiss`, { reason: reason ?? "" }),
   });
 }
 

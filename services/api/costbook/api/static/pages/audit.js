@@ -1,18 +1,6 @@
+import { difference } from "../parts/difference.js";
 import { ago, card, empty, heading, tenantFilter } from "../parts/layout.js";
 import { pagedTable } from "../parts/table.js";
-
-const text = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? "(unset)"));
-
-function difference({ before, after }) {
-  if (!after || typeof after !== "object") return after && text(after);
-  const names = Object.keys({ ...before, ...after }).filter(
-    (name) => !/^(name|created_\w+)$/.test(name),
-  );
-  return names
-    .filter((name) => text(before?.[name]) !== text(after[name]))
-    .map((name) => `${name}: ${before ? `${text(before[name])} → ` : ""}${text(after[name])}`)
-    .join(", ");
-}
 
 export function audit(visit) {
   const columns = [

@@ -2,6 +2,7 @@ import { get, path, session } from "../api.js";
 import { h } from "../dom.js";
 import { count, round } from "../money.js";
 import * as forms from "../parts/budget-forms.js";
+import { grantsCard } from "../parts/grants.js";
 import { button, card, empty, heading, tenantFilter } from "../parts/layout.js";
 import { live } from "../parts/live.js";
 import { counters, describe } from "../parts/meters.js";
@@ -51,7 +52,7 @@ export function budgets(visit) {
       null,
       (await get("budgets")).budgets.map((each) => each.name),
     );
-  const policy = async () => forms.editPolicy((await get("budgets")).policy);
+  const policy = async () => forms.editPolicy(await get("budgets"));
   const actions = session.operator && [
     button("Policy", "", policy),
     button("New budget", "", create, "primary"),
@@ -63,6 +64,7 @@ export function budgets(visit) {
   return [
     heading("Budgets", "The current period, the fullest first", tenantFilter(visit), actions),
     live(visit.signal, load, (all) => (all.length ? all.map(budget) : card({}, none))),
+    !session.me.tenant && grantsCard(visit.signal, tenant),
   ];
 }
 

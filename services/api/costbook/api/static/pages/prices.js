@@ -44,7 +44,7 @@ const actions = (noun, name, entry, edit) =>
   h(
     "div.row",
     entry.versions.length > 0 &&
-      button("Remove", `${noun} ${name}`, () => remove(noun, name, entry.versions), "danger"),
+      button("Remove", `${noun} ${name}`, () => remove(noun, name, entry), "danger"),
     button("Edit", `${noun} ${name}`, () => edit(entry)),
   );
 

@@ -1,4 +1,4 @@
-import { path, send, session } from "../api.js";
+import { path, session } from "../api.js";
 import { h } from "../dom.js";
 import { exact, measured, unit } from "../money.js";
 import { ask } from "./form.js";
@@ -27,8 +27,10 @@ export function approvalBanner(approval) {
         },
       ],
       action: "Approve",
-      done: "Approved. The work goes on.",
-      submit: (values) =>
+      done: ({ granted, decided_by, too_little }) =>
+        `Approved for ${amount(granted)}, by ${decided_by}.` +
+        (too_little ? " That is too little for the next call, so it will pause again." : ""),
+      submit: (values, send) =>
         send("POST", path`approvals/${id}/approve`, { amount: values[state.measure] }),
     });
   const reject = () =>
@@ -36,8 +38,8 @@ export function approvalBanner(approval) {
       title: "Reject",
       text: `${text} The limit will stand, and the paused calls will be refused.`,
       action: "Reject",
-      done: "Rejected.",
-      submit: () => send("POST", path`approvals/${id}/reject`),
+      done: ({ decided_by }) => `Rejected by ${decided_by}.`,
+      submit: (_, send) => send("POST", path`approvals/${id}/reject`),
     });
   const key = keyLink(state.scope, tenant, state.key);
   const within = state.tenant && state.scope !== "tenant" ? ` of ${tenant}` : "";

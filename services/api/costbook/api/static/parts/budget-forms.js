@@ -1,7 +1,8 @@
-import { Problem, path, send } from "../api.js";
+import { Problem, path } from "../api.js";
 import { ask } from "./form.js";
 
 const PERIODS = ["minute", "hour", "day", "week", "month", "quarter", "year"];
+const NEW = { etag: "none", value: {} };
 const ACTIONS = {
   stop: "Stop",
   pause: "Pause for approval",
@@ -65,26 +66,30 @@ export function editBudget(listed, taken = []) {
       value: each.name === "match" ? matchText(budget.match) : budget[each.name],
     }));
 
-  function submit({ name, match, ...values }) {
+  // An edit sends only what was changed, so it leaves someone else's change to another field.
+  function submit(all, send, changed) {
+    const { name, ...values } = listed ? changed : all;
     if (taken.includes(name)) {
       throw new Problem({
         faults: [{ place: "name", message: "there is already a budget of this name" }],
       });
     }
-    if (!listed || match !== (matchText(budget.match) || null)) values.match = matchOf(match);
+    if ("match" in values) values.match = matchOf(values.match);
     return send(listed ? "PATCH" : "PUT", path`budgets/${listed?.name ?? name}`, values);
   }
   const title = listed ? `Edit ${listed.name}` : "New budget";
-  ask({ title, fields, action: "Save", done: "The budget is saved.", submit });
+  const seen = listed ? { etag: listed.etag, value: listed.budget } : NEW;
+  ask({ title, fields, seen, action: "Save", done: "The budget is saved.", submit });
 }
 
-export function removeBudget({ name }) {
+export function removeBudget({ name, budget, etag }) {
   ask({
     title: `Remove ${name}?`,
     text: "Its limits end at once, with those of its keys. What was spent stays in the ledger.",
     action: "Remove",
     done: "The budget is removed.",
-    submit: () => send("DELETE", path`budgets/${name}`),
+    seen: { etag, value: budget },
+    submit: (_, send) => send("DELETE", path`budgets/${name}`),
   });
 }
 
@@ -106,18 +111,20 @@ export function setKey({ name, budget }) {
     ],
     action: "Save",
     done: "The limit is saved.",
-    submit: ({ key, tenant, max_usd }) =>
+    seen: NEW,
+    submit: ({ key, tenant, max_usd }, send) =>
       send("PUT", path`budgets/${name}/keys/${key}`, { max_usd }, { tenant }),
   });
 }
 
-export function removeKey(name, { key, tenant }) {
+export function removeKey(name, { key, tenant, rule, etag }) {
   ask({
     title: `Remove the own limit of ${key}?`,
     text: `The limit of ${name} then applies to it.`,
     action: "Remove",
     done: "The limit is removed.",
-    submit: () => send("DELETE", path`budgets/${name}/keys/${key}`, {}, { tenant }),
+    seen: { etag, value: rule },
+    submit: (_, send) => send("DELETE", path`budgets/${name}/keys/${key}`, {}, { tenant }),
   });
 }
 
@@ -133,12 +140,13 @@ export function grant({ name, budget }) {
     ],
     action: "Grant",
     done: "Granted.",
-    submit: (values) =>
+    submit: (values, send) =>
       send("POST", path`budgets/${name}/grants`, { ...values, reason: values.reason ?? "" }),
   });
 }
 
-export function editPolicy({ require = [], uncapped = [] }) {
+export function editPolicy({ policy, policy_etag }) {
+  const { require = [], uncapped = [] } = policy;
   ask({
     title: "Policy",
     fields: [
@@ -159,6 +167,7 @@ export function editPolicy({ require = [], uncapped = [] }) {
     ],
     action: "Save",
     done: "The policy is saved.",
-    submit: (values) => send("PATCH", "policy", values),
+    seen: { etag: policy_etag, value: policy },
+    submit: (_, send, changed) => send("PATCH", "policy", changed),
   });
 }

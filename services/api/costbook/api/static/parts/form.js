@@ -1,6 +1,8 @@
 // Forms in a dialog, with each of the server's faults beside its field.
 
+import { sender } from "../api.js";
 import { fill, h } from "../dom.js";
+import { difference } from "./difference.js";
 import { announceChange } from "./live.js";
 
 let toastTimer;
@@ -32,10 +34,13 @@ export function field({ name, label, value, hint, options, lines, wide, ...attri
 }
 
 /**
- * `submit` gets the values, with null for a blank. A `review` gets them first, and gives the
- * `content` to show and the `action` that confirms it. Only what was reviewed is submitted.
+ * `submit` gets the values, with null for a blank, the form's `send`, and the values that were
+ * changed. A `review` gets the first two before that, and gives the `content` to show and the
+ * `action` that confirms it. Only what was reviewed is submitted. `done` is a text, or makes one
+ * from the answer. An edit has `seen`: the `etag` and the `value` of the setting as it was read.
  */
-export function ask({ title, text, fields = [], action = "Review", done, review, submit }) {
+export function ask({ title, text, fields = [], action = "Review", seen, done, review, submit }) {
+  const send = sender(seen?.etag);
   const general = h("p.fault", { role: "alert" });
   const outcome = h("div.stack", { role: "status" });
   const confirm = h("button.primary", action);
@@ -54,6 +59,7 @@ export function ask({ title, text, fields = [], action = "Review", done, review,
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
   document.body.append(dialog);
   dialog.showModal();
+  const opening = valuesOf(form);
 
   function showReview(result, values) {
     reviewed = result.action && JSON.stringify(values);
@@ -63,26 +69,45 @@ export function ask({ title, text, fields = [], action = "Review", done, review,
 
   async function onsubmit(event) {
     event.preventDefault();
-    const entries = [...new FormData(form)].map(([name, value]) => [name, value.trim() || null]);
-    const values = Object.fromEntries(entries);
+    const values = valuesOf(form);
+    const changed = Object.entries(values).filter(([name, value]) => value !== opening[name]);
     confirm.disabled = true;
     clearFaults(form);
     try {
       if (review && reviewed !== JSON.stringify(values)) {
-        showReview(await review(values), values);
+        showReview(await review(values, send), values);
         confirm.disabled = false;
         confirm.focus({ preventScroll: true });
         return outcome.scrollIntoView();
       }
-      await submit(values);
+      const answer = await submit(values, send, Object.fromEntries(changed));
       dialog.close();
-      toast(done);
+      toast(typeof done === "function" ? done(answer) : done);
       announceChange();
     } catch (error) {
       confirm.disabled = false;
-      showFaults(form, general, error);
+      if (error.code === "changed") showReview({});
+      // Someone else got there first, so the page behind the form is out of date too.
+      if ([404, 409, 412].includes(error.status)) announceChange();
+      showFaults(form, general, error, explained(error, seen, confirm.textContent));
     }
   }
+}
+
+function valuesOf(form) {
+  const entries = [...new FormData(form)].map(([name, value]) => [name, value.trim() || null]);
+  return Object.fromEntries(entries);
+}
+
+function explained({ code, message, current }, seen, action) {
+  const sentence = message.replace(/^[a-z]/, (letter) => letter.toUpperCase());
+  if (code === "conflict") return `${sentence}.`;
+  if (code === "key_reused") {
+    return "Your first attempt went through, though its answer was lost. Close this to see it.";
+  }
+  if (code !== "changed") return message;
+  const what = current && seen?.value && difference({ before: seen.value, after: current });
+  return `${sentence}${what ? ` (${what})` : ""}. Press ${action} again to go ahead all the same.`;
 }
 
 function clearFaults(form) {
@@ -90,8 +115,8 @@ function clearFaults(form) {
   for (const control of form.elements) control.ariaInvalid = null;
 }
 
-function showFaults(form, general, error) {
-  if (!error.faults?.length) general.textContent = error.message;
+function showFaults(form, general, error, text) {
+  if (!error.faults?.length) general.textContent = text;
   for (const { place, message } of error.faults ?? []) {
     const control = form.elements.namedItem(place.split(".")[0]);
     const beside = control?.nextElementSibling ?? general;

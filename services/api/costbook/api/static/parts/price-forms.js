@@ -1,6 +1,6 @@
 // Changing prices and discounts. Each change is shown whole before it is made.
 
-import { path, send } from "../api.js";
+import { path } from "../api.js";
 import { utc } from "../time.js";
 import { ask } from "./form.js";
 import { banner } from "./layout.js";
@@ -30,8 +30,8 @@ const fromField = (value) => ({
 });
 
 /** `request` turns the form's values into the address and body of a PUT. */
-function askToSet({ noun, isNew, request, ...form }) {
-  async function review(values) {
+function askToSet({ noun, isNew, etag, request, ...form }) {
+  async function review(values, send) {
     const answer = await send("PUT", ...request(values), { dry_run: true });
     const [change] = answer.differences;
     const taken = isNew && change?.before;
@@ -41,12 +41,12 @@ function askToSet({ noun, isNew, request, ...form }) {
     ];
     return { content, action: change && (taken ? "Change it" : "Save") };
   }
-  const submit = (values) => send("PUT", ...request(values));
-  ask({ ...form, review, submit, done: `The ${noun} is saved.` });
+  const submit = (values, send) => send("PUT", ...request(values));
+  ask({ ...form, seen: { etag }, review, submit, done: `The ${noun} is saved.` });
 }
 
 /** The argument is a price as the API lists it, a name alone, or nothing for a new one. */
-export function editPrice({ name, alias, rates = {}, versions = [] } = {}) {
+export function editPrice({ name, alias, rates = {}, versions = [], etag } = {}) {
   const own = alias ?? name;
   const scheduled = versions.some(hasBegun) ? null : versions[0];
   const scheduledDay = scheduled?.effective_from.slice(0, 10);
@@ -73,6 +73,7 @@ export function editPrice({ name, alias, rates = {}, versions = [] } = {}) {
 
   askToSet({
     noun: "price",
+    etag,
     isNew: !own,
     title: own ? `Price of ${own}` : "New price",
     text: "In dollars for a million tokens, before any discount. Recorded calls keep their cost.",
@@ -91,9 +92,10 @@ export function editPrice({ name, alias, rates = {}, versions = [] } = {}) {
   });
 }
 
-export function editDiscount({ name: own, percent_off } = {}) {
+export function editDiscount({ name: own, percent_off, etag } = {}) {
   askToSet({
     noun: "discount",
+    etag,
     isNew: !own,
     title: own ? `Discount on ${own}` : "New discount",
     text: "It comes off every rate, tier and fee. Recorded calls keep their cost.",
@@ -117,7 +119,7 @@ export const hasBegun = ({ effective_from }) =>
   !effective_from || new Date(effective_from) <= Date.now();
 
 /** `noun` is "price" or "discount". With several versions, the person says which to remove. */
-export function remove(noun, name, versions) {
+export function remove(noun, name, { versions, etag }) {
   const starts = versions.map((each) => each.effective_from).filter(Boolean);
   const choices = starts.toReversed().map((start) => [start, `Only the one from ${utc(start)}`]);
   const options = { ...Object.fromEntries(choices), "": `All ${versions.length} versions` };
@@ -133,6 +135,7 @@ export function remove(noun, name, versions) {
     ],
     action: "Remove",
     done: `The ${noun} is removed.`,
-    submit: (query) => send("DELETE", path`${noun}s/${name}`, {}, query),
+    seen: { etag },
+    submit: (query, send) => send("DELETE", path`${noun}s/${name}`, {}, query),
   });
 }

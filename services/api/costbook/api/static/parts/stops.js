@@ -1,4 +1,4 @@
-import { path, send, session } from "../api.js";
+import { path, session } from "../api.js";
 import { h } from "../dom.js";
 import { ask } from "./form.js";
 import { banner, button } from "./layout.js";
@@ -11,7 +11,7 @@ export function stopButton(scope, tenant, key) {
       fields: [{ name: "reason", label: "Reason", hint: "Workers are told it.", wide: true }],
       action: "Stop",
       done: "Stopped.",
-      submit: ({ reason }) =>
+      submit: ({ reason }, send) =>
         send("PUT", path`stops/${scope}/${key}`, { reason: reason ?? "" }, { tenant }),
     });
   return session.me.role === "admin" && button("Stop", key, stop, "danger");
@@ -25,7 +25,7 @@ export function stopBanner({ scope, tenant, key, reason }) {
       text: `The ${what} may then make calls again.`,
       action: "Lift",
       done: "The stop is lifted.",
-      submit: () => send("DELETE", path`stops/${scope}/${key}`, {}, { tenant }),
+      submit: (_, send) => send("DELETE", path`stops/${scope}/${key}`, {}, { tenant }),
     });
   return banner(
     "red",
