@@ -40,8 +40,10 @@ _COMMANDS = {
         "close": "Freeze a month for good. What comes later for it is booked in the open month.",
         "books": "Closed months, the time zone, finance's login.",
         "correct": "Adjust, void or reassign an event, or post a credit.",
+        "credits": "List the credits, and take one back.",
         "export": "Write the entries of finance.entries, from one snapshot.",
         "import": "Book history, with the columns of finance.usage. Importing twice adds nothing.",
+        "imports": "List the imports, and take one back.",
         "quarantine": "Events that could not be booked.",
         "reconcile": (
             "Compare a provider's daily cost by model with the ledger. Exits with 1 if they differ."
@@ -63,7 +65,7 @@ _COMMANDS = {
 # Every other command is in the module of its own name.
 _MODULES = {
     **dict.fromkeys(("ledger", "enforcer", "api", "gateway", "migrate", "asyncapi"), "services"),
-    "import": "imports",
+    "import": "importing",
     "rebuild": "verify",
     "restore": "backup",
 }

@@ -72,7 +72,7 @@ class HistoryRow(NamedTuple):
         booking = self.booking
         entry = self.rebook(entry_for(self.event, None, config, now), config, now)
         if booking.kind != "usage":
-            entry = entry if booking.calls == 1 else negated(entry)
+            entry = negated(entry) if _is_negative(booking.calls, booking.corrects) else entry
             entry.kind, entry.calls = booking.kind, booking.calls
             entry.category = self.event.category
             entry.corrects, entry.corrects_tenant = booking.corrects or "", booking.corrects_tenant
@@ -187,7 +187,7 @@ def _convert(fields: dict[str, Any]) -> tuple[Event, Booking]:
     if kind not in ("usage", "credit") and not {"corrects", "corrects_tenant"} <= given.keys():
         raise InvalidInputError("corrects and corrects_tenant: a correction needs both")
     try:
-        if calls < 1:
+        if _is_negative(calls, given.get("corrects")):
             _turn_positive(fields, given)
         event, booking = msgspec.convert(fields, Event), msgspec.convert(given, Booking)
     except msgspec.ValidationError as error:
@@ -208,6 +208,11 @@ def _convert(fields: dict[str, Any]) -> tuple[Event, Booking]:
     ):
         booking.list_cost_usd = booking.list_charges = None
     return event, booking
+
+
+def _is_negative(calls: int, corrects: str | None) -> bool:
+    """An event's reversal is, and so is a credit, unless it reverses another."""
+    return calls == -1 or (calls == 0 and not corrects)
 
 
 def _add_up(charges: _Charges | None, total: Decimal | None, column: str) -> bool:

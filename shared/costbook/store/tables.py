@@ -133,6 +133,25 @@ grants = _table(
     _counter_key(),
     [UniqueConstraint("reverses"), ForeignKeyConstraint(["reverses"], ["grants.id"])],
 )
+imports = _table(
+    "imports", _key(BigInteger, "id"), _required(INSTANT, "at"), _required(Text, "actor name")
+)
+import_batches = _table(
+    "import_batches",
+    _key(BigInteger, "id"),
+    _required(BigInteger, "import_id entries"),
+    _required(Numeric, "cost_usd"),
+    _optional(BigInteger, "last_seq"),
+    [ForeignKeyConstraint(["import_id"], ["imports.id"])],
+    _index("import_batches_import_id_idx", "import_id"),
+)
+import_reversals = _table(
+    "import_reversals",
+    _key(BigInteger, "import_id"),
+    _required(INSTANT, "at"),
+    _required(Text, "actor reason"),
+    [ForeignKeyConstraint(["import_id"], ["imports.id"])],
+)
 idempotency_keys = _table(
     "idempotency_keys",
     _key(BYTEA, "key"),

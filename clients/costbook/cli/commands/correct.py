@@ -71,10 +71,11 @@ def credit(
             db, usd(amount_usd), pairs(to), at=at, reason=reason, actor=actor(), id=id
         )
 
-    _post(work)
+    for entry in _post(work):
+        say(f"`costbook credits reverse {entry.id}` takes it back.")
 
 
-def _post(correction: Callable[[Database], Awaitable[list[Entry]]]) -> None:
+def _post(correction: Callable[[Database], Awaitable[list[Entry]]]) -> list[Entry]:
     entries = with_database(correction)
     for entry in entries:
         cost = "an unpriced call" if entry.cost_usd is None else dollars(entry.cost_usd)
@@ -82,3 +83,4 @@ def _post(correction: Callable[[Database], Awaitable[list[Entry]]]) -> None:
         say(f"{did}: {cost} for tenant {entry.tenant}, booked in {entry.booked_month:%Y-%m}.")
     if not entries:
         say("That is how it stands already; nothing was posted.")
+    return entries

@@ -1,62 +1,50 @@
-"""Past usage from a file."""
+"""Listing the imports that have been made, and reversing one."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from costbook.cli.files import reading
-from costbook.cli.options import DateOrder, DecimalMark, Encoding
-from costbook.cli.output import escaped, progress_bar
+from costbook.cli.options import AsJson, Limit, Reason
+from costbook.cli.output import Table, progress_bar, say, utc_time
 from costbook.cli.session import actor, with_database
-from costbook.core import values
 from costbook.core.money import dollars
 from costbook.core.text import counted
-from costbook.formats.cells import Style
-from costbook.store.finance.importing import import_history
+from costbook.store.finance.import_reversal import reverse_import
+from costbook.store.finance.imports import Import, list_imports
+
+group = typer.Typer()
 
 
-def import_(
-    file: Annotated[Path, typer.Argument(help="CSV or JSON Lines; - is standard input.")],
-    tenant: Annotated[str | None, typer.Option(help="The tenant of every row.")] = None,
-    timezone: Annotated[
-        str | None, typer.Option(help="The zone of times that have no offset.")
-    ] = None,
-    date_order: DateOrder = None,
-    decimal_mark: DecimalMark = None,
-    encoding: Encoding = "utf-8",
-    ignore: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMNS", help="Leave these out; with commas.")
-    ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check the file.")] = False,
+@group.command("list")
+def list_(limit: Limit = 100, as_json: AsJson = False) -> None:
+    """List the imports that added something, newest first. `costbook import` makes one."""
+    table = Table(with_database(list_imports, limit=limit), "Nothing has been imported.", limit)
+    table.column("Id", lambda each: each.id)
+    table.column("Made", lambda each: utc_time(each.at))
+    table.column("By", lambda each: each.actor)
+    table.column("File", lambda each: each.name)
+    table.column("Rows", lambda each: each.entries)
+    table.column("USD", lambda each: each.cost_usd)
+    table.column("", _status)
+    table.print(as_json)
+
+
+def _status(made: Import) -> str:
+    if made.reversed_by:
+        return f"reversed by {made.reversed_by}"
+    return "" if made.reversible else "cannot be reversed"
+
+
+@group.command()
+def reverse(
+    id: Annotated[int, typer.Argument(min=1, max=2**62, help="From `costbook imports list`.")],
+    reason: Reason,
 ) -> None:
-    style = Style(timezone and values.timezone(timezone), date_order, decimal_mark, encoding)
-    with reading(file) as source, progress_bar("Importing") as progress:
-        done = with_database(
-            import_history,
-            source,
-            style,
-            actor=actor(),
-            name=escaped(file.name),
-            tenant=tenant,
-            ignore=[name for names in ignore or () for name in names.split(",")],
-            dry_run=dry_run,
-            progress=progress,
-        )
-    if dry_run:
-        return typer.echo(f"Read {counted(done.rows, 'row')}, all valid. Nothing was imported.")
-    typer.echo(
-        f"Imported {counted(done.added, 'row')} costing {dollars(done.cost_usd)}; "
-        f"{done.duplicates:,} were there already."
-    )
-    if done.unpriced > 0:
-        typer.echo(f"{counted(done.unpriced, 'call')} could not be priced; see `costbook status`.")
-    if done.conflicts:
-        lines = ", ".join(map(str, done.conflict_lines))
-        typer.echo(
-            f"error: {counted(done.conflicts, 'row')} had the id of another event (line {lines}"
-            f"{', …' * (done.conflicts > len(done.conflict_lines))}); "
-            "see `costbook quarantine list`",
-            err=True,
-        )
-        raise typer.Exit(1)
+    """Take a whole import back, by further entries. Safe to repeat or to interrupt."""
+    with progress_bar("Reversing") as progress:
+        done = with_database(reverse_import, id, reason=reason, actor=actor(), progress=progress)
+    if done.entries:
+        rows = counted(done.entries, "row")
+        say(f"Reversed import {id}: {rows} costing {dollars(-done.cost_usd)}.")
+    else:
+        say(f"Import {id} is {_status(done.of)}; nothing was left to take back.")

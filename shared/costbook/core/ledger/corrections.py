@@ -41,6 +41,12 @@ def correction(
     return entries
 
 
+def credit_reversal(credit: Entry, reason: str, author: str) -> Entry:
+    """It has no `corrects_tenant`, so it is never taken to correct an event with the same id."""
+    (reversal,) = correction(credit, "credit", None, reason, author)
+    return replace(reversal, corrects_tenant=None)
+
+
 def negated(entry: Entry) -> Entry:
     counts: dict[str, Any] = {name: -getattr(entry, name) for name in ("calls", *COUNTS)}
     return replace(

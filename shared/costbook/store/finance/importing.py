@@ -9,40 +9,32 @@ from decimal import Decimal
 from typing import IO
 
 import msgspec
-from sqlalchemy import ARRAY, Text, any_, func, select
 
+from costbook.core import values
 from costbook.core.admission.worksheet import Worksheet
 from costbook.core.attributes import Identity
 from costbook.core.errors import InvalidInputError
+from costbook.core.faults import field
 from costbook.core.ledger.booking import Known, sort_out
 from costbook.core.ledger.events import Entry, Event
 from costbook.core.money import ZERO
 from costbook.formats.cells import Style
 from costbook.formats.history_file import HistoryRow, read_history
 from costbook.formats.table_file import column_name
-from costbook.store import tables
 from costbook.store.config import ConfigCache, add_audit_record
 from costbook.store.database import Database, Transaction
+from costbook.store.finance import imports
 from costbook.store.finance.export import Progress
 from costbook.store.ledger import log, stored
-from costbook.store.queries import parameter
 from costbook.store.reports import rollups
 from costbook.wire.codec import encode
 
 _ROWS_PER_LOCK = 1000
 _CONFLICTS_NAMED = 10
 
-# The events with these tenants and ids. A subquery for each keeps the planner to their index.
-_asked = func.unnest(parameter("tenants", ARRAY(Text)), parameter("ids", ARRAY(Text)))
-_pairs, _event = _asked.table_valued("tenant", "id").render_derived(), tables.entries.alias().c
-_seq = select(_event.seq).where(
-    _event.kind == "usage", _event.tenant == _pairs.c.tenant, _event.id == _pairs.c.id
-)
-_seqs = select(_seq.scalar_subquery()).select_from(_pairs).scalar_subquery()
-_IS_ASKED = tables.entries.c.seq == any_(func.array(_seqs))
-
 
 class Imported(msgspec.Struct):
+    id: int | None = None  # in the list of imports; None if it added nothing
     rows: int = 0
     added: int = 0
     cost_usd: Decimal = ZERO  # of those added
@@ -60,6 +52,7 @@ async def import_history(
     actor: str,
     name: str = "",
     tenant: str | None = None,
+    id_prefix: str = "",
     ignore: Collection[str] = (),
     dry_run: bool = False,
     progress: Progress | None = None,
@@ -67,6 +60,7 @@ async def import_history(
     """Nothing is booked until every row has been read. Safe to repeat or to interrupt.
 
     With a `tenant`, rows that name none go to it, and another tenant's row is refused.
+    An `id_prefix` makes new events of rows whose ids are taken, as a reversed import's are.
     """
     cache, result = ConfigCache(), Imported()
     timezone = (await cache.refresh(db)).books.timezone
@@ -76,6 +70,8 @@ async def import_history(
         while batch := list(itertools.islice(rows, _ROWS_PER_LOCK)):
             if tenant is not None:
                 _assign_tenant(batch, tenant)
+            if id_prefix:
+                _prefix_ids(batch, id_prefix)
             pickle.dump(batch, checked)
             result.rows += len(batch)
         if dry_run:
@@ -83,7 +79,7 @@ async def import_history(
         checked.seek(0)
         cache.config.prices.preload()  # now, rather than under the lock
         for done in range(0, result.rows, _ROWS_PER_LOCK):
-            await _book(db, cache, pickle.load(checked), result)
+            await _book(db, cache, pickle.load(checked), result, actor, name)
             if progress:
                 progress(min(done + _ROWS_PER_LOCK, result.rows), result.rows)
     if result.added:
@@ -101,8 +97,21 @@ def _assign_tenant(batch: list[HistoryRow], tenant: str) -> None:
         event.tenant = tenant
 
 
+def _prefix_ids(batch: list[HistoryRow], prefix: str) -> None:
+    for line, event, booking in batch:
+        with field(f"line {line}: id"):
+            if booking.corrects:
+                raise InvalidInputError("a correction cannot be imported with --id-prefix")
+            event.id = values.name(prefix + event.id)
+
+
 async def _book(
-    db: Database, cache: ConfigCache, batch: list[HistoryRow], result: Imported
+    db: Database,
+    cache: ConfigCache,
+    batch: list[HistoryRow],
+    result: Imported,
+    actor: str,
+    name: str,
 ) -> None:
     usage = [row for row in batch if row.booking.kind == "usage"]
     events = [row.event for row in usage]
@@ -131,8 +140,13 @@ async def _book(
         if rejected:
             transaction.queue("put_quarantine", encode(rejected))
         await log.append(transaction, sheet, entries, list(holds), alerts=False)
+        cost_usd = sum((entry.cost_usd or ZERO for entry in entries), ZERO)
+        if entries:
+            await transaction.flush()
+            result.id = result.id or await imports.add(db, actor, name)
+            await imports.add_batch(db, result.id, len(entries), cost_usd)
     result.added += len(entries)
-    result.cost_usd += sum(entry.cost_usd or ZERO for entry in entries)
+    result.cost_usd += cost_usd
     result.unpriced += sum(entry.calls for entry in entries if entry.cost_usd is None)
 
 
@@ -148,9 +162,7 @@ async def _recognise_exported(
     }
     if not doubtful:
         return
-    tenants, ids = map(list, zip(*doubtful, strict=True))
-    found = await stored.entries(db, tables.entries, _IS_ASKED, tenants=tenants, ids=ids)
-    for entry in found.values():
+    for entry in (await stored.events(db, doubtful)).values():
         row = doubtful[entry.tenant, entry.id]
         if _content(entry) == _content(row.entry(sheet.config, sheet.now)):
             entry.digest = row.event.content_digest()

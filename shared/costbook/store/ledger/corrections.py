@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
+from operator import attrgetter
 from typing import Any
 from uuid import uuid4
 
@@ -12,7 +13,7 @@ from costbook.core import values
 from costbook.core.admission.decide import normalise
 from costbook.core.admission.worksheet import Worksheet
 from costbook.core.attributes import TAG_PREFIX
-from costbook.core.errors import InvalidInputError, NotFoundError
+from costbook.core.errors import ConflictError, InvalidInputError, NotFoundError
 from costbook.core.ledger.corrections import OWNERS, WORKINGS, correction, negated
 from costbook.core.ledger.events import Entry, Event
 from costbook.core.money import MAX_CALL_USD, Amount, usd
@@ -24,6 +25,7 @@ from costbook.store.tables import standing
 from costbook.wire.codec import build
 
 _CREDITED = (*OWNERS, "provider", "model", "service")
+_credit_content = attrgetter("cost_usd", "counted_at", "tags", *_CREDITED)
 
 
 async def adjust(
@@ -93,8 +95,8 @@ async def credit(
         row = tables.entries.c
         same_id = row.corrects == "", row.tenant == entry.tenant, row.id == entry.id
         for posted in (await stored.entries(db, tables.entries, *same_id)).values():
-            if (posted.cost_usd, posted.counted_at) != (entry.cost_usd, at):
-                raise InvalidInputError(f"another credit has the id {entry.id!r}")
+            if _credit_content(posted) != _credit_content(entry):
+                raise ConflictError(f"another credit has the id {entry.id!r}")
             return []
         await post(change, [entry])
         change.audit("credit", (entry.tenant, entry.id), {"amount_usd": amount, "reason": reason})
