@@ -20,6 +20,7 @@ from tests.simulation.model import AMOUNTS, Item, Model, period
 # From the gravest down.
 VERDICTS = ("exhausted", "refused", "paused", "next period", "busy")
 _MEASURES = (*AMOUNTS, "in_flight", "depth")
+_PER_EXECUTION = ("execution", "caller")
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 _CLOSED = ("refused", "hold.closed", False)
 _STOPPED = ("refused", "limit.stopped", True)
@@ -224,6 +225,9 @@ class Referee:
             execution = model.executions.get(identity) or model.starting(check, check.execution)
             limits = {name: getattr(check.start, name) for name in check.start.__struct_fields__}
             execution.run = model.tightened(check, execution.run, limits)
+            if reply.outcome == "paused" and reply.binding.scope in _PER_EXECUTION:
+                model.start(check)  # with its parents, whose own limits the reply may then name
+                model.executions[identity].run = execution.run
         rules = list(model.rules(check, now, execution))
         assert reply.remaining_usd == _remaining(rules), (check, reply)
         obstacle = _binding(self._obstacles(rules, None), reply)
@@ -293,7 +297,7 @@ class Referee:
     def _pause(self, call, obstacle, reply, now):
         if obstacle.verdict == "paused":
             account = obstacle.rule.account
-            if not account[0] or self.model.budgets[account[0]].scope in ("execution", "caller"):
+            if not account[0] or self.model.budgets[account[0]].scope in _PER_EXECUTION:
                 self.model.start(call)  # the execution must exist to be granted more
             paused = Paused(reply.approval, obstacle, call, now, self.model.budgets.get(account[0]))
             opened = self.approvals.setdefault(account, paused)
