@@ -179,6 +179,14 @@ def test_a_late_repeat_does_not_undo_a_later_change(site, scene):
     assert site.admin.ok(f"GET {path}")["budget"]["max_usd"] == "3"
 
 
+def test_a_limit_that_is_lowered_with_a_key_still_sends_its_notice(site, scene):
+    path = scene.budget()
+    site.admin.spend("0.5", tenant=scene.tenant)
+    assert site.admin.patch(path, json={"max_usd": "0.4"}, headers=keyed()).is_success
+    query = "select body ->> 'kind' from costbook.notices where body #>> '{state,key}' = %s"
+    assert ("exhausted",) in site.stack.sql(query, scene.tenant)
+
+
 def test_a_refusal_or_a_dry_run_leaves_its_key_free(site, scene):
     path, headers = scene.discount(), keyed()
     assert site.admin.put(path, json={"percent_off": 200}, headers=headers).status_code == 422
