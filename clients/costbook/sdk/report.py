@@ -150,6 +150,11 @@ class Tally:
         self._start, self._began, self._ended = decision, time.monotonic(), 0
         self.total_usd = decision.resumed_usd or self.total_usd
 
+    def _allowed_usd(self) -> Decimal | None:
+        """The total has what was spent before a resume, so this must too."""
+        left, resumed = self._start.remaining_usd, self._start.resumed_usd
+        return None if left is None else left + (resumed or ZERO)
+
     def stop(self) -> None:
         self._ended = time.monotonic()
 
@@ -193,7 +198,7 @@ class Tally:
                 **msgspec.structs.asdict(self._total),
                 execution=self._execution,
                 elapsed_seconds=self._began and (self._ended or time.monotonic()) - self._began,
-                allowed_usd=self._start.remaining_usd,
+                allowed_usd=self._allowed_usd(),
                 budgets=[state for state in self._start.budgets or () if state.action in REFUSING],
                 pending_calls=self._pending,
                 by_model=by["model"],

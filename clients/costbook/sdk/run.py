@@ -211,11 +211,14 @@ class BaseRun(CallMethods):
     def _entered(self, decision: Decision) -> Self:
         for state in decision.budgets or ():
             asked = self._limits.get(f"max_{state.measure}")
-            binds = state.action in ("stop", "pause") and state.budget != RUN_LIMIT
+            is_its_own = state.budget == RUN_LIMIT and state.key == self.execution
+            binds = state.action in ("stop", "pause") and (state.budget != RUN_LIMIT or is_its_own)
             if binds and asked is not None and state.limit < asked:
+                source = "it was started with" if is_its_own else f"{state.budget} allows"
                 warnings.warn(
-                    f"this run asks for {state.amount(asked)}, but {state.budget} allows "
-                    f"{state.amount(state.limit)}; a limit in code can only tighten",
+                    f"this run asks for {state.amount(asked)}, but {source} "
+                    f"{state.amount(state.limit)}; a run's own limit can only tighten, "
+                    "and `costbook budgets grant` adds to one",
                     CostbookWarning,
                     stacklevel=3,
                 )

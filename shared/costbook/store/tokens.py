@@ -20,9 +20,9 @@ from costbook.store.config import add_audit_record
 from costbook.store.database import Database, Transaction
 from costbook.store.queries import LIMIT, Expression, fields_of, of_tenant, parameter
 from costbook.store.tables import tokens
+from costbook.wire.gateway_keys import TOKEN_PREFIX
 
 Role = Literal[NamedRole, "thread"]
-PREFIX = "cb_"
 
 
 class Token(msgspec.Struct, omit_defaults=True):
@@ -109,7 +109,7 @@ async def create_for_thread(
 
 
 async def _insert(db: Database, token: Token, issuer: bytes | None) -> Issued:
-    secret = PREFIX + secrets.token_hex(24)
+    secret = TOKEN_PREFIX + secrets.token_hex(24)
     row = msgspec.structs.asdict(token) | {"digest": digest_of(secret), "issuer": issuer}
     row["tags"] = Jsonb(token.tags) if token.tags else None
     await queries.execute(db, _INSERT, **row)

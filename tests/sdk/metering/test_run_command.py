@@ -118,4 +118,4 @@ def test_it_starts_a_ledger_passes_signals_on_and_says_when_nothing_was_metered(
 
 def test_a_missing_program_is_named():
     result = subprocess.run([*COSTBOOK, "--", "script.py"], capture_output=True, text=True)
-    assert result.returncode == 1 and "try `python script.py`" in result.stderr
+    assert result.returncode == 127 and "try `python script.py`" in result.stderr

@@ -222,3 +222,23 @@ def test_a_call_that_is_open_at_a_signal_is_booked(stack, provider):
         os.kill(run.pid, signal.SIGTERM)
         assert b"in 1 call" in run.stderr.read() and run.wait() == -signal.SIGTERM
     assert spent(stack) >= provider.bill_usd > Decimal(0) and holds(stack) == (0, 0)
+
+
+def test_a_resume_says_that_it_keeps_its_cap(stack, provider):
+    for cap in ("0.02", "5"):
+        said = stack.cli("run", "--execution", "r", "--max-usd", cap, "sh", "-c", ASK).stderr
+    assert "costbook: this run asks for $5, but it was started with $0.02" in said
+    assert "in 2 calls" in said and "(allowed $0.02)" in said
+
+
+def test_a_refusal_says_the_least_cap_that_the_call_can_run_with(stack, provider):
+    ask = ASK.replace(', "max_tokens": 1000', "")
+    said = stack.cli("run", "--max-usd", "0.00001", "sh", "-c", ask).stdout
+    least = said.partition("it can run with $")[2].partition('"')[0]
+    assert "error" not in stack.cli("run", "--max-usd", least, "sh", "-c", ask).stdout
+
+
+def test_a_program_that_cannot_run_ends_as_in_a_shell(idle_stack, tmp_path):
+    (tmp_path / "script.sh").write_text("true")
+    ends = [idle_stack.cli("run", tmp_path / name, check=False) for name in ("script.sh", "none")]
+    assert [each.returncode for each in ends] == [126, 127]

@@ -7,6 +7,7 @@ import re
 import subprocess
 
 from costbook.cli.local.child import wait_for
+from costbook.gateway.proxy.usual import described
 from tests.services.gateway.site import (
     CHAT,
     CHAT_PATH,
@@ -181,3 +182,10 @@ def test_one_tenants_open_requests_leave_room_for_others(site, provider):
         assert site.post(CHAT_PATH, CHAT, url=url).status_code == 429
         assert site.post(CHAT_PATH, CHAT, url=url, key=new_key(site.stack, "other")).is_success
     assert wait_for(lambda: site.post(CHAT_PATH, CHAT, url=url).is_success, 20)
+
+
+def test_usual_slips_are_understood(site):
+    assert site.post("/anthropic/v1/v1/messages", MESSAGE).status_code == 200
+    headers = {"x_costbook_execution": "job", "x_costbook_max_usd": "0.00001"}
+    assert site.post(CHAT_PATH, CHAT, headers=headers).status_code == 402
+    assert "OPENAI_API_KEY for /openai" in described(["anthropic"])

@@ -9,10 +9,11 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -36,9 +37,9 @@ _FORWARDED = (
 _FLUSH_SECONDS = 30
 _START_SECONDS = 120
 _NO_CALLS = (
-    "nothing was metered. If the command did call a model, that call failed or was not capped. "
-    "Outside Python, only calls to the address in OPENAI_BASE_URL, ANTHROPIC_BASE_URL or "
-    "GOOGLE_GEMINI_BASE_URL are capped, and not those to one in the program's code or settings."
+    "nothing was metered. If the command did call a model, that call was refused, failed or was "
+    "not capped. Outside Python, only calls to the address in OPENAI_BASE_URL, ANTHROPIC_BASE_URL "
+    "or GOOGLE_GEMINI_BASE_URL are capped, and not those to one in the program's code or settings."
 )
 
 
@@ -75,8 +76,8 @@ def run(
     }
     cap = None if max_usd is None else usd(max_usd, "--max-usd")
     if shutil.which(command[0]) is None:
-        hint = f"; try `python {command[0]}`" if command[0].endswith(".py") else ""
-        raise InvalidInputError(f"cannot run {command[0]}: no such program{hint}")
+        _exit_as_a_shell_would(command[0])
+    warnings.showwarning = lambda message, *_: _say(escaped(str(message)))
     if not no_gateway and (no_gateway := _is_uv_with_env_file(command)):
         _say("only Python is capped, since the gateway's base URLs would override uv's env file")
     with interrupt_once(), _ledger(), Client() as book:
@@ -105,6 +106,14 @@ def run(
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
     sys.exit(status)
+
+
+def _exit_as_a_shell_would(program: str) -> NoReturn:
+    exists = os.sep in program and os.path.exists(program)
+    hint = f"; try `python {program}`" if program.endswith(".py") else ""
+    problem = "it is not executable" if exists else "no such program"
+    to_stderr(f"error: cannot run {program}: {problem}{hint}")
+    sys.exit(126 if exists else 127)
 
 
 def _is_uv_with_env_file(command: list[str]) -> bool:

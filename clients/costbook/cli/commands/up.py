@@ -13,6 +13,8 @@ from costbook.cli.files import read_file
 from costbook.cli.local.signals import interrupt_once
 from costbook.cli.local.stack import LocalStack
 from costbook.core.errors import InvalidInputError
+from costbook.gateway.proxy.usual import described
+from costbook.gateway.settings import read_settings
 from costbook.wire import environment
 
 
@@ -55,6 +57,9 @@ def up(
         typer.echo(_how_to_connect(stack.folder))
         typer.echo(f"The dashboard, signed in as an admin: {stack.sign_in_link}")
         typer.echo(f"The gateway, for any language: {stack.env['COSTBOOK_GATEWAY_URL']}")
+        typer.echo(
+            f"  There, {described([each.name for each in read_settings().named_upstreams()])}."
+        )
         typer.echo("Press Ctrl-C to stop.")
         while True:
             time.sleep(1)

@@ -29,10 +29,10 @@ async def _request(original: Any, session: Any, arguments: Any, options: Any) ->
     url = _full_url(session, options)
     if (tap := tap_for(options["method"].upper(), url, headers)) is None:
         return await original(**options)
-    headers.update(tap.added_headers)
 
     def with_body(target: str, body: bytes) -> dict[str, Any]:
         changed = headers.copy()
+        changed.update(tap.added_headers)
         changed.update(aws.headers_for(target, headers, body))
         unchanged = {k: v for k, v in options.items() if k not in ("json", "chunked")}
         return unchanged | {"data": body, "headers": changed}

@@ -27,6 +27,7 @@ from costbook.sdk.metering.holds import hold_fields, unknown_cost
 from costbook.sdk.metering.options import Host, Meter
 from costbook.sdk.metering.steps import Steps, run_async, run_blocking
 from costbook.wire.codec import encode
+from costbook.wire.gateway_keys import held_header, key_in
 
 LARGE_BODY_BYTES = 2**19  # Reading more than this would hold up an event loop.
 _CUT_ADVICE = "give the request an output limit of its own, or raise the budget"
@@ -48,8 +49,9 @@ class MeteredRequest(Tap):
     _sent_at: float
     _read_at: float | None = None  # when the caller last got something, unless it is waiting
 
-    def __init__(self, route: Route, meter: Meter, host: Host) -> None:
+    def __init__(self, route: Route, meter: Meter, host: Host, headers: Headers) -> None:
         self._route, self._meter, self._host = route, meter, host
+        self._is_for_gateway = key_in(headers, route.url.partition("key=")[2]) is not None
         self._is_held = self._is_finished = False
         self._limit: int | None = None  # the output limit that we set
         self._outcome: Outcome | None = None  # set when the attempt is settled
@@ -171,6 +173,9 @@ class MeteredRequest(Tap):
         decision = guard.call.decision
         self._limit = None if decision is None else decision.max_output_tokens
         self.body = exchange.body_to_send(self._limit)
+        if self._is_for_gateway:  # If it has the same ledger, it would book the call again.
+            held = held_header(guard.call.attributes.tenant, guard.call.id)
+            self.added_headers = {**self.added_headers, **held}
 
     def _counting(self, outgoing: Outgoing) -> Steps:
         """Asks the ledger and then the provider for the real size of the input."""

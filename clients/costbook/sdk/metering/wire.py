@@ -33,7 +33,7 @@ def _metered_request(method: str, url: str, headers: Headers) -> Tap | None:
     host = current_host()
     if (meter := find_meter(host)) is None:
         return None
-    request = MeteredRequest(route, meter, host)
+    request = MeteredRequest(route, meter, host, headers)
     if upstream_url:
         request.added_headers = {base_urls.METERED_HEADER: "true"}
     return request

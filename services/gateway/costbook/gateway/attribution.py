@@ -15,6 +15,7 @@ from costbook.sdk.client import AsyncClient
 from costbook.sdk.fields import merged
 from costbook.store.tokens import Token
 from costbook.wire.codec import build
+from costbook.wire.gateway_keys import HELD_HEADER
 
 PREFIX = "x-costbook-"
 _NAMES = ("tenant", "user", "agent", "workflow", "thread", "execution", "caller")
@@ -44,7 +45,8 @@ def attributes_of(key: Token, headers: Mapping[str, str]) -> tuple[dict[str, Any
 def _from_headers(headers: Mapping[str, str]) -> dict[str, Any]:
     given = {}
     for header, text in headers.items():
-        if (header := header.lower()).startswith(PREFIX) and text:
+        header = header.lower().replace("_", "-")
+        if header.startswith(PREFIX) and text and header != HELD_HEADER:
             name = header.removeprefix(PREFIX)
             if name not in _READERS:  # A misspelt cap must not pass for none.
                 known = ", ".join(_READERS)

@@ -5,9 +5,8 @@ from aiohttp import web
 from costbook.core.errors import UnavailableError
 from costbook.gateway.proxy.refusals import RefusedError
 from costbook.service.token_cache import TokenCache, UnknownTokenError
-from costbook.store.tokens import PREFIX, Token, digest_of
-
-_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+from costbook.store.tokens import Token, digest_of
+from costbook.wire.gateway_keys import TOKEN_PREFIX, key_in
 
 
 async def token_of(request: web.BaseRequest, tokens: TokenCache) -> Token:
@@ -20,15 +19,6 @@ async def token_of(request: web.BaseRequest, tokens: TokenCache) -> Token:
 
 
 def _secret_in(request: web.BaseRequest) -> str:
-    """A client may also send a key of its own, in another header."""
-    for header in _HEADERS:
-        if secret := _as_secret(request.headers.get(header, "")):
-            return secret
-    if secret := _as_secret(request.query.get("key", "")):
+    if secret := key_in(request.headers, request.query.get("key", "")):
         return secret
-    raise UnknownTokenError(f"give a Costbook gateway key ({PREFIX}...) as the API key")
-
-
-def _as_secret(text: str) -> str | None:
-    secret = text.strip().rpartition(" ")[2]  # after "Bearer"
-    return secret if secret.startswith(PREFIX) and secret.isascii() else None
+    raise UnknownTokenError(f"give a Costbook gateway key ({TOKEN_PREFIX}...) as the API key")

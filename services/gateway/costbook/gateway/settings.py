@@ -20,7 +20,7 @@ from costbook.core.exchange.providers import provider_at
 from costbook.gateway.proxy.bodies import MAX_BODY_BYTES, MAX_TENANT_BYTES
 from costbook.gateway.proxy.upstream import Api, Upstream
 from costbook.gateway.proxy.usual import USUAL
-from costbook.store.tokens import PREFIX
+from costbook.wire.gateway_keys import TOKEN_PREFIX
 
 _VARIABLES = "COSTBOOK_GATEWAY_"
 
@@ -68,7 +68,7 @@ def _default_upstream(name: str) -> Upstream:
         return Upstream(name, "", "openai", name)
     for variable in usual.key_variables:
         # A shell that calls the gateway has a Costbook token there, which no provider may get.
-        if (key := os.environ.get(variable)) and not key.startswith(PREFIX):
+        if (key := os.environ.get(variable)) and not key.startswith(TOKEN_PREFIX):
             url = os.environ.get(usual.url_variable) or usual.upstream.url
             return replace(usual.upstream, url=url, key=key)
     return usual.upstream

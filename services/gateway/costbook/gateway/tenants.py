@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 from aiohttp import web
 from multidict import CIMultiDict
 
+from costbook.core import values
+from costbook.core.admission.requests import Renew
 from costbook.core.errors import CostbookError, InvalidInputError, UnavailableError
 from costbook.core.exchange.model import WorstCase
 from costbook.core.text import quoted
@@ -28,6 +30,8 @@ from costbook.sdk.metering.request import LARGE_BODY_BYTES
 from costbook.service.runtime import log_failure
 from costbook.service.token_cache import TokenCache
 from costbook.store.tokens import Token
+from costbook.wire.codec import encode
+from costbook.wire.gateway_keys import HELD_HEADER, hold_named_in
 
 log = logging.getLogger("costbook")
 
@@ -58,6 +62,7 @@ class TenantCaller(Caller):
         self._route = open_route(target)
         self._fields, self._max_usd = attributes_of(key, request.headers)
         self.tenant = self._fields["tenant"]
+        self._held_by_sender = request.headers.get(HELD_HEADER)
         self._content_type = request.headers.get("content-type", "")
         self._has_body = target.method == "POST" and not self._route.stored_id
         self._noted: set[str] | None = None  # the answer's ids so far, if the provider stores it
@@ -70,6 +75,8 @@ class TenantCaller(Caller):
 
     async def admit(self, body: bytes) -> None:
         ownership, upstream = self._shared.ownership, self._upstream.name
+        if self._held_by_sender:
+            await self._refuse_second_booking(*hold_named_in(self._held_by_sender))
         if not self._has_body:
             if body.strip() not in (b"", b"{}"):
                 raise InvalidInputError("this route takes no body")
@@ -110,6 +117,15 @@ class TenantCaller(Caller):
             # Its amounts would show what other tenants spend.
             return f"the shared budget {decision.binding.budget} has no room for this call"
         return str(error)
+
+    async def _refuse_second_booking(self, tenant: str, hold_id: str) -> None:
+        question = encode(Renew(values.name(hold_id), values.name(tenant), lease_seconds=0))
+        if (await self._shared.book.engine.ask(question)).code != "hold.closed":
+            raise InvalidInputError(
+                "this call is already metered in this gateway's ledger, by `costbook run` or "
+                "meter(), so it would be booked twice; use one or the other, and cap a task here "
+                "with the headers x-costbook-execution and x-costbook-max-usd"
+            )
 
     def _has_upstream_key(self, data: bytes) -> bool:
         key = self._upstream.key

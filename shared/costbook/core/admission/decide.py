@@ -14,7 +14,7 @@ from costbook.core.attributes import Attributes, Identity, category_of
 from costbook.core.budgets.model import NO_LIMITS
 from costbook.core.budgets.routing import Route
 from costbook.core.model_names import identify
-from costbook.core.money import ZERO
+from costbook.core.money import ZERO, dollars
 
 _ALLOWED = Decision("allowed")
 _COUNT_FIRST = Decision("refused", "input.unseen", "room is tight; count the input, and ask again")
@@ -145,6 +145,8 @@ def _admit(sheet: Worksheet, call: Admit, route: Route) -> Decision:
             decision.fits_output_tokens = max(fits, 0)
             if fits > 0:
                 decision.message = f"{decision.message}; {fits:,} output tokens would fit"
+            if size.least_usd:
+                decision.message = f"{decision.message}; it can run with {dollars(size.least_usd)}"
         return decision
     if call.unreceipted and assessment.soft:
         return Decision("busy", "wait.receipts", "a soft budget needs this worker's last records")

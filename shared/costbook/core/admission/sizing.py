@@ -20,7 +20,7 @@ class Sizing:
 
     __slots__ = (
         *("_call", "_route", "_sheet", "asked", "assessment", "fits", "need"),
-        *("output_tokens", "should_count", "usd"),
+        *("least_usd", "output_tokens", "should_count", "usd"),
     )
 
     def __init__(self, sheet: Worksheet, call: Admit, route: Route) -> None:
@@ -30,6 +30,7 @@ class Sizing:
             asked = DEFAULT_OUTPUT_TOKENS if call.model and call.max_usd is None else 0
         self.asked = asked
         self.fits: int | None = None  # the most output tokens that would, if it is refused
+        self.least_usd: Decimal | None = None  # its worst case with the shortest answer allowed
         self.should_count = False
         self._try(asked, call.unseen_tokens)
         if (call.tight_output_tokens or call.unseen_tokens) and self._is_tight():
@@ -80,6 +81,9 @@ class Sizing:
         wanted, least = self.output_tokens, self._call.min_output_tokens
         first_refused = bisect_left(range(wanted), True, key=self._refuses)
         self.fits = first_refused - 1
+        if least is not None and self.fits < least < wanted:
+            self._try(least)
+            self.least_usd = self.usd
         self._try(self.fits if least is not None and self.fits >= max(least, 1) else wanted)
 
     def _add_unseen(self) -> None:

@@ -51,7 +51,7 @@ def _run(send: Any, original: Any, _: object, arguments: Any, options: Any) -> A
         provider, model = identify(context.provider, context.model or "unknown")
         format = _FORMATS.get(name, "unknown")
         route = Route(format, "", f"/{name}", provider, is_provider=True, model=model)
-        return native(partial(send, MeteredRequest(route, meter, host), model, rust))
+        return native(partial(send, MeteredRequest(route, meter, host, {}), model, rust))
 
     return original(*arguments, **(options | {"native": metered} if native else options))
 

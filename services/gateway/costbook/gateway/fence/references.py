@@ -78,7 +78,7 @@ class References:
             # "N" would be read as `n` by some servers, and not by the hold.
             is_open = _folded(name[:100]) in self._open.top or not _has_text(value)
             if not (is_open and name[:1].islower() and name.isascii()):
-                raise _closed(f"the field {quoted(name)}")
+                raise _closed(f"the field {quoted(name)}, unless it is misspelt,")
 
     def _add(self, value: Any, within: str) -> None:
         if type(value) is dict:

@@ -14,13 +14,13 @@ from costbook.gateway.proxy.refusals import RefusedError, error_response
 from costbook.gateway.proxy.relay import Relay
 from costbook.gateway.proxy.sender import Sender
 from costbook.gateway.proxy.upstream import Target, Upstream, target_of
+from costbook.gateway.proxy.usual import described
 
 log = logging.getLogger("costbook")
 
 # A call that waits for room keeps asking, so one tenant's thousands would slow everyone's checks.
 # Past this many, its calls wait here in turn.
 _MOST_ASKING = 256
-_NO_UPSTREAMS = "none, as it was started with no provider's key, such as OPENAI_API_KEY"
 
 
 class Proxy:
@@ -76,9 +76,7 @@ class Proxy:
         if self._is_closing:
             raise _stopping()
         if target is None:
-            names = ", ".join(f"/{name}" for name in self.upstreams) or _NO_UPSTREAMS
-            message = f"a path starts with one of this gateway's upstreams: {names}"
-            raise RefusedError(404, "not_found", message)
+            raise RefusedError(404, "not_found", described(self.upstreams))
         if not target.is_plain:
             raise InvalidInputError("a path may have no escape, and no empty or dot segment")
         if request.headers.get("upgrade", "").lower() == "websocket":

@@ -40,7 +40,7 @@ _NAMES = {
     500: _Names("server_error", "api_error", "UNAVAILABLE"),
 }
 # Codex sends a request again after any refusal but a 400.
-_RETRIED_BY_CODEX = (402, 403, 404, 413)
+_RETRIED_BY_CODEX = (401, 402, 403, 404, 413)
 
 
 def forbidden(message: str) -> RefusedError:

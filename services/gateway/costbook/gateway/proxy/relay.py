@@ -40,7 +40,7 @@ class Relay:
     async def hold(self, body: bytes) -> None:
         caller, self._body = self._caller, body
         if caller.meter and (route := self._target.route(self._url, caller.headers)):
-            metered = MeteredRequest(route, caller.meter, caller.host)
+            metered = MeteredRequest(route, caller.meter, caller.host, caller.headers)
             if await metered.aopen(Outgoing(body, _MOST_WAIT_SECONDS, True, self._post)):
                 self._tap = self._metered = metered
                 self._body = metered.body or body
@@ -81,6 +81,8 @@ class Relay:
 
     async def _send(self) -> aiohttp.ClientResponse:
         method, headers = self._target.method, self._caller.headers
+        if self._tap.added_headers:
+            headers = CIMultiDict([*headers.items(), *self._tap.added_headers.items()])
         with self._tap.waiting(is_async=True):
             try:
                 return await self._sender.send(method, self._url, headers, self._body)

@@ -57,4 +57,7 @@ def target_of(upstreams: Mapping[str, Upstream], method: str, raw_path: str) -> 
     if before or name not in upstreams:
         return None
     # Some of Google's clients escape the colon before a method's name.
-    return Target(upstreams[name], method, slash + path.replace("%3A", ":"))
+    path = slash + path.replace("%3A", ":")
+    if path.startswith("/v1/v1/"):  # The client added the version to a base URL that had it.
+        path = path.removeprefix("/v1")
+    return Target(upstreams[name], method, path)

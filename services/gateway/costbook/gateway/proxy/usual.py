@@ -1,5 +1,6 @@
 """The three usual providers, with the variables that their own clients read."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from costbook.gateway.proxy.upstream import Upstream
@@ -28,3 +29,12 @@ USUAL = {
         ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
     ),
 }
+
+
+def described(upstreams: Collection[str]) -> str:
+    """Which there are, and what the usual ones that are missing need."""
+    names = ", ".join(f"/{name}" for name in upstreams) or "there is none"
+    text = f"a path starts with one of this gateway's upstreams: {names}"
+    if missing := [f"{USUAL[n].key_variables[0]} for /{n}" for n in USUAL if n not in upstreams]:
+        text += f". For more, start it with the provider's own key: {', '.join(missing)}"
+    return text
