@@ -10,6 +10,7 @@ import pytest
 
 from costbook.sdk import AsyncClient, BudgetPausedError
 from tests.released.make import OLD_EVENT
+from tests.support.history import in_dump
 from tests.support.stack import Stack
 from tests.support.workers import pay, raw
 
@@ -74,3 +75,19 @@ def test_the_spool_drains(release, restored):
     restored.cli("spool", "drain")
     assert restored.sql(TOTAL) == [(Decimal("9.25"), 7)]
     assert len(restored.sql("select 1 from costbook.quarantine")) == 1
+
+
+def test_it_is_archived_restored_and_erased(restored):
+    limits = "select budget, limit_usd, spent_usd from finance.budget_actuals order by 1, 2, 3"
+    before = restored.sql(limits)
+    restored.cli("archive", "move", restored.folder, "--before", "2026-12")
+    assert in_dump(restored, "\told\t") == {}
+    restored.verify()
+    restored.cli("archive", "restore", "2026-11")
+    restored.cli("erase", "--tenant", "acme", "--yes")
+    assert in_dump(restored, "acme", "\tchat\t", "émoji") == {}
+    restored.cli("archive", "move", restored.folder, "--before", "2026-12")
+    restored.verify()
+    restored.sql("truncate costbook.counters, costbook.approvals, costbook.rollups")
+    restored.cli("rebuild")
+    assert (restored.sql(TOTAL), restored.sql(limits)) == ([(9, 6)], before)

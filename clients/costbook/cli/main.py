@@ -52,6 +52,8 @@ _COMMANDS = {
     },
     "Operate": {
         "audit": "List the changes that people have made, newest first.",
+        "archive": "Move old closed months' entries to Parquet files, or bring them back.",
+        "erase": "Remove a user's or a tenant's names from the ledger. Amounts stay.",
         "backup": "Save the ledger, from one snapshot. Safe while traffic runs.",
         "restore": (
             "Load a backup into an empty database, or a new data folder. It never overwrites."

@@ -32,6 +32,8 @@ COLUMNS: dict[str, ColumnType] = {
     "list_cost_usd": "money",
     "list_charges": "json",
 }
+# An archive also keeps what tells an event's resend from a conflict.
+ARCHIVE_COLUMNS: dict[str, ColumnType] = {**COLUMNS, "digest": "integer"}
 # Negotiated rates, discounts and the operator's notes: a tenant's export has these empty.
 OPERATORS_COLUMNS = ("charges", "list_cost_usd", "list_charges", "reason", "author")
 

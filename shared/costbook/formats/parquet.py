@@ -1,15 +1,17 @@
-"""Parquet from pages of CSV, a row group at a time."""
+"""Parquet from pages of CSV, and back, a row group at a time."""
 
 import asyncio
 import io
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import IO
 
 import pyarrow as arrow  # type: ignore[import-untyped]
 from pyarrow import csv, parquet
 
-from costbook.formats.columns import COLUMNS
+from costbook.formats.columns import ARCHIVE_COLUMNS
 
 _GROUP_BYTES = 8 * 2**20
+_ROWS_AT_ONCE = 5000
 _TYPES = {
     "integer": arrow.int64(),
     "money": arrow.decimal128(38, 12),
@@ -40,7 +42,8 @@ class _Sink(io.RawIOBase):
 async def from_csv(pages: AsyncIterator[bytes], columns: Sequence[str]) -> AsyncIterator[bytes]:
     """Each group is encoded in a thread while the next is fetched."""
     sink = _Sink()
-    schema = arrow.schema([(name, _TYPES.get(COLUMNS[name], arrow.string())) for name in columns])
+    types = [_TYPES.get(ARCHIVE_COLUMNS[name], arrow.string()) for name in columns]
+    schema = arrow.schema(zip(columns, types, strict=True))
     writer = parquet.ParquetWriter(sink, schema, compression="zstd")
 
     def encode(group: bytearray) -> bytes:
@@ -59,6 +62,18 @@ async def from_csv(pages: AsyncIterator[bytes], columns: Sequence[str]) -> Async
     yield await asyncio.to_thread(encode, group)
     writer.close()
     yield sink.take()
+
+
+def columns_in(file: IO[bytes]) -> list[str]:
+    return list(parquet.read_schema(file).names)
+
+
+def to_csv(file: IO[bytes]) -> Iterator[bytes]:
+    """Without a header. Text is always quoted, and so told from a null."""
+    for batch in parquet.ParquetFile(file).iter_batches(batch_size=_ROWS_AT_ONCE):
+        page = io.BytesIO()
+        csv.write_csv(batch, page, csv.WriteOptions(include_header=False))
+        yield page.getvalue()
 
 
 def _table(rows: bytearray, schema: arrow.Schema) -> arrow.Table:

@@ -53,7 +53,7 @@ def _view(name: str, columns: list[str], schema: str) -> Table:
 ledger = _table(
     "ledger",
     _key(UUID, "id"),
-    _required(BigInteger, "revision"),
+    _required(BigInteger, "revision erased_at_revision"),
     _index("ledger_expr_idx", text("(true)"), unique=True),
 )
 entries = _table(
@@ -308,6 +308,35 @@ closes = _table(
     _required(Numeric, "cost_usd estimated_usd"),
     _required(ARRAY(Text), "forced_past"),
     _required(SmallInteger, "export_columns"),
+)
+rewrites = _table(
+    "rewrites",
+    _key(BigInteger, "id"),
+    _required(INSTANT, "at"),
+    _required(Text, "transaction_id kind actor"),
+)
+seals = _table(
+    "seals",
+    _key(Date, "month"),
+    _key(BigInteger, "rewrite"),
+    _required(Text, "digest"),
+    [ForeignKeyConstraint(["month"], ["closes.month"])],
+    [ForeignKeyConstraint(["rewrite"], ["rewrites.id"])],
+)
+archives = _table(
+    "archives",
+    _key(Date, "month"),
+    _required(Text, "path file_sha256 summaries_digest"),
+    _required(BigInteger, "first_seq last_seq"),
+    _required(INSTANT, "first_counted_at last_counted_at first_recorded_at last_recorded_at"),
+    [ForeignKeyConstraint(["month"], ["closes.month"])],
+)
+retired_ids = _table(
+    "retired_ids",
+    _key(BYTEA, "key"),
+    _optional(BigInteger, "digest"),
+    _optional(Numeric, "cost_usd"),
+    _required(NAME, "cost_source"),
 )
 tokens = _table(
     "tokens",

@@ -70,6 +70,7 @@ ALLOWED = {
     "GET /v1/quarantine": VIEWERS,
     "POST /v1/quarantine/{id}/retry": OPERATOR,
     "POST /v1/quarantine/{id}/dismiss": OPERATOR,
+    "POST /v1/erasures": OPERATOR,
     "GET /v1/me": ANYONE,
     "GET /v1/tokens": ADMINS,
     "POST /v1/tokens": ADMINS,

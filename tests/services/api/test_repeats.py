@@ -64,6 +64,12 @@ class Scene:
         self.site.token("viewer", name=self.tenant)
         return f"/v1/tokens/{self.tenant}"
 
+    def spent(self):
+        self.ok(
+            "POST /v1/events", {"id": "1", "tenant": self.tenant, "user": "ada", "cost_usd": "1"}
+        )
+        return "/v1/erasures"
+
     def policy(self):
         self.ok("PATCH /v1/policy", {"require": []})
         return "/v1/policy"
@@ -95,6 +101,10 @@ CHANGES = {
         {"changes": {"id": "mended"}},
     ),
     "POST /v1/quarantine/{id}/dismiss": lambda s: (f"{s.quarantined()}/dismiss", {"reason": "x"}),
+    "POST /v1/erasures": lambda s: (
+        s.spent(),
+        {"tenant": s.tenant, "user": "ada", "confirm": True},
+    ),
     "POST /v1/tokens": lambda s: ("/v1/tokens", {"name": s.tenant, "role": "viewer"}),
     "DELETE /v1/tokens/{name}": lambda s: (s.token(), None),
 }

@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from costbook.cli.options import AsJson, Limit, Reason, Tenant
-from costbook.cli.output import Table, say, utc_time
+from costbook.cli.output import Table, say, to_stderr, utc_time
 from costbook.cli.session import actor, with_database
 from costbook.core.money import ZERO, dollars
-from costbook.store.ledger import credits
+from costbook.store.ledger import credits, retired
 
 group = typer.Typer()
 
@@ -26,6 +26,8 @@ def list_(tenant: Tenant = None, limit: Limit = 100, as_json: AsJson = False) ->
     table.column("Reversed", lambda each: utc_time(each.reversed_at))
     table.column("Reason", lambda each: each.reason)
     table.print(as_json)
+    if months := with_database(retired.archived_months):
+        to_stderr(f"Credits booked up to {months[-1]:%Y-%m} are archived, and not listed.")
 
 
 @group.command()

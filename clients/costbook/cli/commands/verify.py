@@ -1,6 +1,8 @@
 """Checks all that follows from the log against it, and rebuilds what differs."""
 
 from decimal import Decimal
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -12,13 +14,19 @@ from costbook.wire.codec import encode
 
 _MAX_SHOWN = 50
 _ALTERED = "The log of a closed month was altered; only a backup can mend that."
+_FILES = "If the archives were moved, give their folder with --archives."
 
 
-def verify() -> None:
-    found = with_database(proof.verify)
+def verify(
+    archives: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the archives' files are, if moved.")
+    ] = None,
+) -> None:
+    found = with_database(proof.verify, archives)
     _show(found)
     if found.differences:
-        remedy = _ALTERED if found.altered else "`costbook rebuild` mends them."
+        remedy = "`costbook rebuild` mends them." if found.mendable else _FILES
+        remedy = _ALTERED if found.altered else remedy
         say(f"{counted(found.differences, 'difference')}. {remedy}")
         raise typer.Exit(1)
     say(
@@ -31,7 +39,7 @@ def verify() -> None:
 def rebuild() -> None:
     found = with_database(proof.rebuild, actor())
     _show(found)
-    mended = counted(found.differences - len(found.altered), "difference")
+    mended = counted(found.mendable, "difference")
     say(f"Mended {mended} in {found.counters.counters:,} counters and the other tables.")
     if found.altered:
         say(_ALTERED)
@@ -45,7 +53,7 @@ def _show(found: proof.Proof) -> None:
         say(f"{where}: {field} is {_shown(stored)}, and the log gives {_shown(expected)}")
     for name, rows in found.tables.items():
         say(f"{name}: differs from the log in {counted(rows, 'row')}")
-    for line in found.altered:
+    for line in (*found.altered, *found.files):
         say(line)
 
 

@@ -19,6 +19,7 @@ from costbook.api.routes import (
     activity,
     budgets,
     controls,
+    erasures,
     grants,
     prices,
     quarantine,
@@ -122,6 +123,7 @@ def create_fastapi() -> FastAPI:
         grants,
         quarantine,
         tokens,
+        erasures,
     ):
         api.include_router(module.router)
     for path, page in {"/": _dashboard, "/livez": _alive, "/readyz": _ready}.items():

@@ -1,8 +1,11 @@
 """The ledger as a FastStream app."""
 
+from collections.abc import Awaitable, Callable
+
 from costbook.ledger.intake import Intake
 from costbook.service.runtime import Service
-from costbook.store.database import Session
+from costbook.store.database import Database, Session
+from costbook.store.ledger import dead_counters
 from costbook.store.reports import rollups
 
 
@@ -16,14 +19,15 @@ def create_ledger() -> Service:
 
     @app.after_startup
     async def start_loops() -> None:
-        folding = Session(timeout_seconds=60)
+        folding, tidying = Session(timeout_seconds=60), Session(timeout_seconds=60)
         service.every(0, intake.pull)
         service.every(5, intake.measure_lag)
-        service.every(3, lambda: _fold_rollups(folding))
+        service.every(3, lambda: _until_done(folding, rollups.fold))
+        service.every(60, lambda: _until_done(tidying, dead_counters.tidy))
 
     return service
 
 
-async def _fold_rollups(session: Session) -> None:
-    while await session.run(rollups.fold):
+async def _until_done(session: Session, step: Callable[[Database], Awaitable[bool]]) -> None:
+    while await session.run(step):
         pass

@@ -31,7 +31,7 @@ class Known(NamedTuple):
 
     tenant: str
     id: str
-    digest: int | None
+    digest: int | None  # None once it is erased, and then any content is a resend
     cost_usd: Decimal | None
     cost_source: CostSource | None
 
@@ -56,7 +56,7 @@ def sort_out(
             entry.digest = digest
             entries.append(entry)
             receipts.append(receipt_for(entry))
-        elif first.digest == digest or item.id.startswith(RESPONSE_ID_PREFIX):
+        elif first.digest in (digest, None) or item.id.startswith(RESPONSE_ID_PREFIX):
             receipts.append(Receipt("duplicate", item.id, first.cost_usd, first.cost_source))
         else:
             body = msgspec.json.encode(item)

@@ -12,6 +12,7 @@ from costbook.store import queries
 from costbook.store.admission import worksheets
 from costbook.store.config import Change
 from costbook.store.database import Database
+from costbook.store.ledger import rewrites
 from costbook.store.ledger.projection import Projection
 from costbook.store.queries import ROWS_AT_ONCE
 from costbook.store.tables import counters
@@ -24,9 +25,11 @@ class Recount:
         self.budgets = list(budgets)
         self._projection = Projection(self.budgets, executions=False)
         self._to_reset = {budget.name for budget in self.budgets}
+        self._last_rewrite = 0
 
     async def start(self, db: Database) -> None:
         if self.budgets:
+            self._last_rewrite = await rewrites.latest(db)
             async with db.transaction():
                 await self._projection.add_entries(db)
 
@@ -45,6 +48,7 @@ class Recount:
         notes = await queries.rows(db, taken.returning(counters.c.id, counters.c.notes))
         if self.budgets:
             await projection.add_entries(db)
+            await rewrites.require_none_since(db, self._last_rewrite)
             await projection.add_holds(db)
             await projection.add_records(db)
         for id, text in notes:  # so that a counter that the new shape has too sends no notice again

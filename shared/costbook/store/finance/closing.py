@@ -17,10 +17,12 @@ from costbook.formats.columns import COLUMNS
 from costbook.store import config, queries
 from costbook.store.database import Database
 from costbook.store.finance.export import Progress, export
+from costbook.store.ledger import rewrites
 from costbook.store.queries import parameter
+from costbook.store.reports import rollups
 from costbook.store.reports.rollups import MEASURES, sum_of
 from costbook.store.reports.selection import Selection, in_seq_range
-from costbook.store.tables import closes, entries
+from costbook.store.tables import archives, closes, entries, seals
 
 
 class NotReadyError(CostbookError):
@@ -55,6 +57,14 @@ _SUMS = select(
     func.count().label("entries"),
     *(func.coalesce(sum_of(name, entries), 0).label(name) for name in _SUMMED),
 ).where(in_seq_range(entries), entries.c.booked_month == parameter("month", Date))
+_seal = select(seals.c.digest).where(seals.c.month == closes.c.month)
+_digest = func.coalesce(
+    _seal.order_by(seals.c.rewrite.desc()).limit(1).scalar_subquery(), closes.c.digest
+)
+_CLOSED = select(*queries.fields_of(Closed, closes, digest=_digest)).order_by(closes.c.month)
+_SUMMARIES_DIGEST = select(archives.c.summaries_digest).where(
+    archives.c.month == parameter("month", Date)
+)
 
 
 class _RunningFigures:
@@ -67,7 +77,9 @@ class _RunningFigures:
         self._sums: dict[str, Any] = {}
 
     async def advance(self, db: Database, progress: Progress | None = None) -> Figures:
-        new = await export(db, Selection(month=self._month), after=self._cursor, progress=progress)
+        new = await export(
+            db, Selection(month=self._month), after=self._cursor, summaries=True, progress=progress
+        )
         async for piece in new.pages() if self._cursor else new:
             self._hash.update(piece)
         self._cursor = new.cursor
@@ -97,11 +109,12 @@ async def close(
         return found
 
     await check((await config.load(db)).books)
-    running = _RunningFigures(month)
+    running, last_rewrite = _RunningFigures(month), await rewrites.latest(db)
     await running.advance(db, progress)
     await running.advance(db)  # what came meanwhile, so that little is left for the lock
     async with config.changing(db, actor) as change:
         books = change.config.books
+        await rewrites.require_none_since(db, last_rewrite)
         forced_past = await check(books)
         figures = msgspec.structs.asdict(await running.advance(db))
         closed = Closed(
@@ -116,22 +129,42 @@ async def close(
 
 
 async def closed_months(db: Database) -> list[Closed]:
-    query = select(*closes.c[*Closed.__struct_fields__]).order_by(closes.c.month)
-    return await queries.records(db, Closed, query)
+    """Each with the digest that is in force, which an erasure changes."""
+    return await queries.records(db, Closed, _CLOSED)
 
 
-async def differences(db: Database, closed: Sequence[Closed]) -> list[str]:
-    """How these months no longer match the log."""
+async def figures_of(db: Database, month: date) -> Figures:
+    """As the log gives them now."""
+    return await _RunningFigures(month).advance(db)
+
+
+async def differences(db: Database, months: Sequence[date]) -> list[str]:
+    """How these closed months no longer match the log."""
     found = []
-    for then in closed:
-        now = await _RunningFigures(then.month).advance(db)
+    for month in months:
+        async with rollups.snapshot(db):
+            (then,) = (each for each in await closed_months(db) if each.month == month)
+            now = await figures_of(db, month)
+            for archive in await queries.rows(db, _SUMMARIES_DIGEST, month=month):
+                then.entries, then.digest = now.entries, archive.summaries_digest
         for name in Figures.__struct_fields__:
             if getattr(now, name) != getattr(then, name):
                 found.append(
-                    f"{then.month:%Y-%m}: {name} was {getattr(then, name)} at its close, "
+                    f"{month:%Y-%m}: {name} was {getattr(then, name)} at its close, "
                     f"and the log gives {getattr(now, name)}"
                 )
     return found
+
+
+async def require_intact(db: Database, month: date) -> None:
+    """Before a closed month is rewritten, since its new digest would hide any earlier change."""
+    if found := await differences(db, [month]):
+        raise InvalidInputError(f"{found[0]}; nothing was changed, as only a backup can mend that")
+
+
+async def reseal(db: Database, month: date, rewrite: int) -> None:
+    digest = (await figures_of(db, month)).digest
+    await queries.execute(db, seals.insert().values(month=month, rewrite=rewrite, digest=digest))
 
 
 async def _obstacles(db: Database, month: date, books: Books) -> list[str]:

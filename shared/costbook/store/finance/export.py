@@ -15,8 +15,9 @@ from costbook.store import queries
 from costbook.store.database import Database
 from costbook.store.finance import layouts
 from costbook.store.finance.layouts import Layout
+from costbook.store.ledger import rewrites
 from costbook.store.queries import Query, parameter
-from costbook.store.reports import rollups
+from costbook.store.reports import archived, rollups
 from costbook.store.reports.selection import Selection, condition, in_seq_range
 from costbook.store.tables import closes, entries, finance_entries
 
@@ -53,6 +54,7 @@ class Export(msgspec.Struct):
     cursor: str  # give it as `after` to get what is committed later
     progress: Progress | None = None
     rows: int = 0
+    last_rewrite: int | None = None  # if given, a later one makes the export fail
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         if self.format == "parquet":
@@ -83,6 +85,8 @@ class Export(msgspec.Struct):
                 self.progress(end - self.after, self.through - self.after)
             if page:
                 yield bytes(page)
+        if self.last_rewrite is not None:
+            await rewrites.require_none_since(self.db, self.last_rewrite)
 
 
 @lru_cache(maxsize=64)
@@ -100,16 +104,23 @@ async def export(
     after: str | None = None,
     zero_billed: bool = False,
     for_tenant: bool = False,
+    summaries: bool = False,
     progress: Progress | None = None,
 ) -> Export:
     """Take a snapshot of `finance.entries`. A bad cursor raises here, before any byte is made.
 
     `after` is an earlier export's cursor. `zero_billed` sets FOCUS's BilledCost to 0.
     `for_tenant` leaves out the OPERATORS_COLUMNS, and whose a reassigned event was before.
+    With `summaries`, an archived month gives those, and is not refused.
     """
-    start = await _seq_of(db, after) if after else 0
+    last_rewrite = await rewrites.latest(db)
+    start = _seq_in(after) if after else 0
+    if not summaries:
+        await archived.require_entries(db, selection, start)
+    if after and start:
+        await _require_own(db, after, start)
     through, cursor = await (await queries.execute(db, _LAST_CURSOR)).fetchone() or (0, "0-0")
-    columns = await _columns(db, selection.month)
+    columns = await columns_of(db, selection.month)
     if format == "focus":
         state = await rollups.folded(db)
         layout = layouts.focus(state.timezone, zero_billed=zero_billed, for_tenant=for_tenant)
@@ -117,10 +128,12 @@ async def export(
         layout = layouts.json_lines(columns, for_tenant=for_tenant)
     else:
         layout = layouts.csv(columns, for_spreadsheets=format == "csv", for_tenant=for_tenant)
-    return Export(db, format, layout, columns, selection, start, through, cursor, progress)
+    return Export(
+        db, format, layout, columns, selection, start, through, cursor, progress, 0, last_rewrite
+    )
 
 
-async def _columns(db: Database, month: date | None) -> tuple[str, ...]:
+async def columns_of(db: Database, month: date | None) -> tuple[str, ...]:
     """A closed month keeps the columns that it was closed with, and so its digest."""
     columns = tuple(COLUMNS)
     if month and (closed := await queries.rows(db, _COLUMNS_AT_CLOSE, month=month.replace(day=1))):
@@ -128,14 +141,16 @@ async def _columns(db: Database, month: date | None) -> tuple[str, ...]:
     return columns
 
 
-async def _seq_of(db: Database, cursor: str) -> int:
-    """A cursor names an entry by seq and time, because a restored ledger uses seqs again."""
+def _seq_in(cursor: str) -> int:
     if not re.fullmatch(r"[0-9]{1,18}-[0-9]{1,18}", cursor):
         raise InvalidInputError("the cursor is not one that an export gave")
-    seq = int(cursor.partition("-")[0])
+    return int(cursor.partition("-")[0])
+
+
+async def _require_own(db: Database, cursor: str, seq: int) -> None:
+    """A cursor names an entry by seq and time, because a restored ledger uses seqs again."""
     found = await queries.rows(db, _CURSORS.where(entries.c.seq == seq))
-    if seq and [row.cursor for row in found] != [cursor]:
+    if [row.cursor for row in found] != [cursor]:
         raise InvalidInputError(
             "the cursor is from another ledger, or from before a restore; take a full export"
         )
-    return seq

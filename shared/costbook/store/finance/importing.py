@@ -25,7 +25,7 @@ from costbook.store.config import ConfigCache, add_audit_record
 from costbook.store.database import Database, Transaction
 from costbook.store.finance import imports
 from costbook.store.finance.export import Progress
-from costbook.store.ledger import log, stored
+from costbook.store.ledger import log, retired, stored
 from costbook.store.reports import rollups
 from costbook.wire.codec import encode
 
@@ -180,4 +180,5 @@ async def _already_posted(db: Database, corrections: list[HistoryRow]) -> set[Id
         "select tenant, id from costbook.entries where corrects = any(%s)",
         ([row.booking.corrects or "" for row in corrections],),
     )
-    return set(await cursor.fetchall())
+    asked = [(row.event.tenant, row.event.id) for row in corrections]
+    return set(await cursor.fetchall()) | await retired.among(db, asked, events=False)

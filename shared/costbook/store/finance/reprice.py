@@ -15,7 +15,7 @@ from costbook.store.finance.export import PAGE_ENTRIES, Progress
 from costbook.store.ledger import stored
 from costbook.store.ledger.corrections import post, required_reason
 from costbook.store.queries import Expression
-from costbook.store.reports import rollups
+from costbook.store.reports import archived, rollups
 from costbook.store.reports.selection import Selection, condition, in_seq_range
 from costbook.store.tables import standing
 
@@ -47,6 +47,7 @@ async def reprice(
     A month covers the calls that were made in it as well as those booked in it.
     """
     reason, cache = reason if dry_run else required_reason(reason), ConfigCache()
+    await archived.require_entries(db, selection)
     state = await rollups.folded(db)
     wanted = _repriceable(selection, state.timezone, estimates)
     selected = selection._replace(month=None).parameters()

@@ -55,7 +55,7 @@ async def restore(db: Database, actor: str) -> dict[str, int]:
             transaction.queue("lock", b"0", b"30s")
             await transaction.call("lock_all")
             await _restore_settings(db)
-            await _restore_approvals(db)
+            await restore_approvals(db)
             add_audit_record(transaction, actor, "rebuild", (), wrong)
     return wrong
 
@@ -80,7 +80,7 @@ async def _restore_settings(db: Database) -> None:
     )
 
 
-async def _restore_approvals(db: Database) -> None:
+async def restore_approvals(db: Database) -> None:
     await queries.execute(db, approvals.delete().where(approvals.c.id.in_(_WRONG["approvals"])))
     missing = insert(approvals).from_select(_APPROVAL_COLUMNS, _APPROVALS)
     await queries.execute(db, missing.on_conflict_do_nothing())

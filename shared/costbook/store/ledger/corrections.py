@@ -20,7 +20,7 @@ from costbook.core.money import MAX_CALL_USD, Amount, usd
 from costbook.store import queries, tables
 from costbook.store.config import Change, changing
 from costbook.store.database import Database
-from costbook.store.ledger import log, stored
+from costbook.store.ledger import log, retired, stored
 from costbook.store.tables import standing
 from costbook.wire.codec import build
 
@@ -98,6 +98,8 @@ async def credit(
             if _credit_content(posted) != _credit_content(entry):
                 raise ConflictError(f"another credit has the id {entry.id!r}")
             return []
+        if await retired.among(db, [(entry.tenant, entry.id)], events=False):
+            return []
         await post(change, [entry])
         change.audit("credit", (entry.tenant, entry.id), {"amount_usd": amount, "reason": reason})
     return [entry]
@@ -153,6 +155,7 @@ async def _tenant_of(db: Database, id: str, tenant: str | None) -> str:
     query = select(names).where(exists(event.offset(0))).limit(2)
     found: list[str] = [each.name for each in await queries.rows(db, query)]
     if not found:
+        await retired.refuse_archived(db, tenant, id, events=True)
         whose = "" if tenant is None else f" under the tenant {tenant!r}"
         raise NotFoundError(f"no event was recorded as {id!r}{whose}")
     if len(found) > 1:

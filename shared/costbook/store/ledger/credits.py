@@ -14,7 +14,7 @@ from costbook.core.text import quoted
 from costbook.store import queries, tenants
 from costbook.store.config import changing
 from costbook.store.database import Database
-from costbook.store.ledger import stored
+from costbook.store.ledger import retired, stored
 from costbook.store.ledger.corrections import post, required_reason
 from costbook.store.queries import LIMIT, equals_if_given, fields_of, of_tenant, parameter
 from costbook.store.tables import entries
@@ -69,6 +69,7 @@ async def reverse(db: Database, id: str, *, tenant: str | None, reason: str, act
     reason, named = required_reason(reason), f"credit {quoted(id)}"
     async with changing(db, actor) as change:
         if not (found := await list_credits(db, id=values.name(id), tenant=tenant, limit=None)):
+            await retired.refuse_archived(db, tenant, id, events=False)
             raise NotFoundError(f"there is no {named}")
         tenants.only_one(sorted({each.tenant for each in found}), named)
         if found[0].reversed_at:

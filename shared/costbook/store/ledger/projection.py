@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from copy import copy
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
@@ -22,6 +22,7 @@ from costbook.core.periods import minute_of
 from costbook.store import queries
 from costbook.store.admission.records import is_on_present_counter
 from costbook.store.database import Database
+from costbook.store.ledger.dead_counters import is_past_keeping
 from costbook.store.queries import up_to
 from costbook.store.tables import approval_decisions as decisions
 from costbook.store.tables import approval_requests as requests
@@ -55,13 +56,21 @@ class Projection:
     """Its methods must run in a transaction."""
 
     def __init__(
-        self, budgets: Iterable[Budget], *, executions: bool = True, until: datetime | None = None
+        self,
+        budgets: Iterable[Budget],
+        *,
+        executions: bool = True,
+        until: datetime | None = None,
+        now: datetime | None = None,
     ) -> None:
-        """`executions`: their own counters are wanted. `until` leaves out later records."""
+        """`executions`: their own counters are wanted. `until` leaves out later records.
+
+        Counters that are past keeping by `now` get only their holds.
+        """
         self._budgets = {budget.name: budget for budget in budgets}
         self._router = Router(self._budgets.values())
         self._executions, self._until = executions, until
-        self._through = 0
+        self._now, self._through = now or until or datetime.now(UTC), 0
         self.counters: dict[str, Counter] = {}
         self.counter_keys: dict[str, CounterKey] = {}
 
@@ -70,14 +79,16 @@ class Projection:
             self.counters[key.id], self.counter_keys[key.id] = Counter(key.id), key
         return self.counters[key.id]
 
-    def _counters_of(self, call: Attributes, minute: int) -> Iterable[Counter]:
-        route = self._router.route(call, minute)
-        return [self._counter(key) for key in route if self._executions or not key.own]
+    def _keys_of(self, call: Attributes, minute: int) -> Iterable[CounterKey]:
+        return [key for key in self._router.route(call, minute) if self._executions or not key.own]
+
+    def keeps(self, key: CounterKey) -> bool:
+        return not is_past_keeping(key.period, self._now)
 
     def _counter_named_in(self, record: Any) -> Counter | None:
         is_wanted = record.budget in self._budgets if record.budget else self._executions
         key = stored_counter_key(record.counter, record, self._budgets)
-        return self._counter(key) if is_wanted else None
+        return self._counter(key) if is_wanted and self.keeps(key) else None
 
     async def add_entries(self, db: Database, counted_since: datetime | None = None) -> None:
         """Add what the log has gained since the last call."""
@@ -112,16 +123,16 @@ class Projection:
                 call = Attributes(**{name: getattr(each, name) for name in names})
                 call.ancestors = tuple(call.ancestors or ())
                 call.tags = {tag: getattr(each, f"tag{n}") for n, tag in enumerate(tags)}
-                for counter in self._counters_of(call, minute_of(each.at)):
-                    counter.spend(usd=each.usd, tokens=each.tokens, calls=each.calls)
+                for key in filter(self.keeps, self._keys_of(call, minute_of(each.at))):
+                    self._counter(key).spend(usd=each.usd, tokens=each.tokens, calls=each.calls)
                 self._through = max(self._through, each.seq)
 
     async def add_holds(self, db: Database) -> None:
         cursor = await db.execute("select body from costbook.holds")
         for (body,) in await cursor.fetchall():
             hold = _decode_hold(body)
-            for counter in self._counters_of(hold, minute_of(hold.admitted_at)):
-                counter.carry(hold, 1)
+            for key in self._keys_of(hold, minute_of(hold.admitted_at)):
+                self._counter(key).carry(hold, 1)
 
     async def add_records(self, db: Database) -> None:
         """Executions' limits, grants, and the approvals that are open or were rejected."""

@@ -23,7 +23,8 @@ from costbook.wire.codec import encode_exact
 _ATTEMPTS = 5
 _NOTE_FIELDS = tuple(name for name in Notes.__struct_fields__ if name != "sent")
 _amounts, _noted = attrgetter(*AMOUNT_FIELDS), attrgetter(*_NOTE_FIELDS)
-_named = attrgetter(*KEY_COLUMNS)
+_HOLD_FIELDS = tuple(name for name in AMOUNT_FIELDS if not name.startswith(("spent", "granted")))
+_named, _held = attrgetter(*KEY_COLUMNS), attrgetter(*_HOLD_FIELDS)
 _decode_notes = msgspec.json.Decoder(Notes).decode
 _NO_NOTES, _BLANK = Notes(), Counter("")
 _TAKE = (
@@ -53,11 +54,12 @@ async def verify(db: Database) -> Verification:
     async with db.transaction():
         await db.execute("set transaction isolation level repeatable read")
         cursor = await db.execute(
-            "select revision, (select count(*) from costbook.entries) from costbook.ledger"
+            "select revision, clock_timestamp(), (select count(*) from costbook.entries)"
+            " from costbook.ledger"
         )
-        ((revision, logged),) = await cursor.fetchall()
+        ((revision, now, logged),) = await cursor.fetchall()
         budgets = (await config_at(db, None)).budgets
-        projection, checked = Projection(budgets.values()), 0
+        projection, checked = Projection(budgets.values(), now=now), 0
         await projection.add_entries(db)
         await projection.add_holds(db)
         await projection.add_records(db)
@@ -67,7 +69,8 @@ async def verify(db: Database) -> Verification:
                 key = projection.counter_keys.get(row.id) or stored_counter_key(
                     row.id, row, budgets
                 )
-                differences += _compare(key, row, projection.counters.pop(row.id, _BLANK))
+                compare = _compare if projection.keeps(key) else _compare_holds
+                differences += compare(key, row, projection.counters.pop(row.id, _BLANK))
     for id, due in projection.counters.items():
         differences += _compare_missing(projection.counter_keys[id], due)
     return Verification(revision, logged, checked, differences)
@@ -81,6 +84,11 @@ def _compare(key: CounterKey, row: Any, due: Counter) -> list[Difference]:
     if due is not _BLANK:
         found += _unequal(key, KEY_COLUMNS, _named(row), key.row)
     return found
+
+
+def _compare_holds(key: CounterKey, row: Any, due: Counter) -> list[Difference]:
+    """Its spend may have been tidied away, and a late event then starts it again from nothing."""
+    return _unequal(key, _HOLD_FIELDS, _held(row), _held(due))
 
 
 def _compare_missing(key: CounterKey, due: Counter) -> list[Difference]:

@@ -10,6 +10,7 @@ from costbook.store import queries
 from costbook.store.admission.history import IN_EXECUTION, LINES
 from costbook.store.database import Database
 from costbook.store.queries import KEY, LIMIT, TENANT, Expression, Query, if_given, parameter
+from costbook.store.reports import archived
 from costbook.store.tables import entries, executions
 
 
@@ -38,7 +39,9 @@ def _page(scope: str) -> Query:
 async def calls(db: Database, subject: Subject, *, before: int | None, limit: int) -> list[Line]:
     """Newest first; `before` is the `seq` of the last on the page before."""
     query = _page(subject.scope)
-    return await queries.records(db, Line, query, **subject._asdict(), before=before, limit=limit)
+    lines = await queries.records(db, Line, query, **subject._asdict(), before=before, limit=limit)
+    await archived.require_some_entry(db, [line.seq for line in lines])
+    return lines
 
 
 async def touched_since(db: Database, seq: int, most: int) -> tuple[int, set[Subject] | None]:

@@ -18,7 +18,7 @@ from costbook.store.budgets.fullest import RECENT
 from costbook.store.database import Database
 from costbook.store.ledger.projection import Projection
 from costbook.store.queries import fields_of, parameter
-from costbook.store.reports import rollups
+from costbook.store.reports import archived, rollups
 from costbook.store.reports.status import Attention, Status, chosen_budgets, statuses_on
 from costbook.store.setting_history import config_at
 from costbook.store.tables import INSTANT, approvals, executions
@@ -49,6 +49,7 @@ async def status_at(
     if (at := in_utc(at, "at")) > datetime.now(UTC):
         raise InvalidInputError("at: is in the future")
     async with rollups.snapshot(db):
+        await archived.require_state_at(db, at)
         config = await config_at(db, at)
         budgets = chosen_budgets(config, tenant, budget)
         projection = Projection(config.budgets.values(), until=at)

@@ -12,7 +12,8 @@ from sqlalchemy.dialects.postgresql import Insert, insert
 
 from costbook.store import queries, tables
 from costbook.store.database import Database
-from costbook.store.queries import Expression, Query
+from costbook.store.queries import Expression, Query, of_tenant
+from costbook.store.reports.archived import IS_SUMMARY, LAST_SUMMARISED_AT
 from costbook.store.reports.selection import in_seq_range
 from costbook.store.tables import entries, rollup_partitions, threads
 
@@ -58,12 +59,13 @@ def sum_of(measure: str, source: FromClause) -> Expression:
     return cast(func.sum(value), tables.rollups.c[measure].type).label(measure)
 
 
+_last_at = case((IS_SUMMARY, LAST_SUMMARISED_AT), else_=entries.c.counted_at)
 # What a range of the log adds to each thread. `is true` keeps the planner to the index on seq.
 THREAD_SUMS = (
     select(entries.c.tenant, entries.c.thread)
     .add_columns(sum_of("cost_usd", entries), sum_of("calls", entries))
     .add_columns(func.min(entries.c.counted_at).label("first_at"))
-    .add_columns(func.max(entries.c.counted_at).label("last_at"))
+    .add_columns(func.max(_last_at).label("last_at"))
     .where(in_seq_range(entries), (entries.c.thread > "").is_(True))
     .group_by(entries.c.tenant, entries.c.thread)
 )
@@ -119,6 +121,20 @@ async def catch_up(db: Database) -> None:
         pass
 
 
+async def pause_folding(db: Database) -> Folded:
+    """Fold all that there is, and then keep others from folding until this transaction ends."""
+    (state,) = await queries.records(db, Folded, _FOLDED.with_for_update())
+    return await _fold_rest(db, state)
+
+
+async def refold_tenant(db: Database, state: Folded, before: str, after: str) -> None:
+    """After its entries were rewritten, while folding is paused. It may have a new name."""
+    for table in (tables.rollups, threads):
+        await queries.execute(db, table.delete().where(table.c.tenant == before))
+    await use_timezone(db, state.timezone)
+    await queries.execute(db, _addition(True), after=0, through=state.through, tenant=after)
+
+
 async def differences(db: Database, timezone: str) -> dict[str, int]:
     """For each rollup that is wrong, the number of rows that disagree with the log."""
     async with snapshot(db):
@@ -126,7 +142,7 @@ async def differences(db: Database, timezone: str) -> dict[str, int]:
         if state is None or state.through > state.last or state.timezone != timezone:
             return {"folded": 1}
         await use_timezone(db, state.timezone)
-        counts = await queries.rows(db, _comparison(), after=0, through=state.through)
+        counts = await queries.rows(db, _comparison(), after=0, through=state.through, tenant=None)
         return {row.name: row.unequal for row in counts if row.unequal}
 
 
@@ -134,9 +150,7 @@ async def refold(db: Database, timezone: str) -> None:
     """Make the rollups afresh. Readers see the old ones until this commits."""
     async with db.transaction():
         await reset(db, timezone)
-        state = await folded(db)
-        while state.through < state.last:
-            state = state._replace(through=await _fold_next(db, state))
+        await _fold_rest(db, await folded(db))
 
 
 async def reset(db: Database, timezone: str) -> None:
@@ -149,6 +163,12 @@ async def reset(db: Database, timezone: str) -> None:
     await db.execute("delete from costbook.rollups; delete from costbook.threads")
 
 
+async def _fold_rest(db: Database, state: Folded) -> Folded:
+    while state.through < state.last:
+        state = state._replace(through=await _fold_next(db, state))
+    return state
+
+
 async def _fold_next(db: Database, state: Folded) -> int:
     # Another replica may have passed `last` between that being read and the row being locked.
     through = max(state.through, min(state.last, state.through + FOLD_ENTRIES))
@@ -157,18 +177,21 @@ async def _fold_next(db: Database, state: Folded) -> int:
         "set local jit = off; set local work_mem = '64MB';"
         " set local max_parallel_workers_per_gather = 0"
     )
-    await queries.execute(db, _addition(), after=state.through, through=through)
+    await queries.execute(db, _addition(), after=state.through, through=through, tenant=None)
     await db.execute("update costbook.folded set through = %s", (through,))
     return through
 
 
 @cache
-def _addition() -> Insert:
-    """Adds a range of the log to every rollup and to the threads."""
-    statement = insert(threads).from_select(THREAD_SUMS.selected_columns.keys(), THREAD_SUMS)
+def _addition(for_one_tenant: bool = False) -> Insert:
+    """Adds a range of the log to the threads and to every rollup, or those that have tenants."""
+    sums = THREAD_SUMS.where(of_tenant(entries.c.tenant))
+    statement = insert(threads).from_select(sums.selected_columns.keys(), sums)
     merged = merged_thread(threads.c, statement.excluded)
     statement = statement.on_conflict_do_update(index_elements=threads.primary_key, set_=merged)
     for rollup in ROLLUPS:
+        if for_one_tenant and "tenant" not in rollup.attributes:
+            continue
         table, sums = rollup_partitions[rollup.name], _rolled_up(rollup)
         sums = sums.add_columns(literal(rollup.name).label("rollup"))
         step = insert(table).from_select(sums.selected_columns.keys(), sums)
@@ -209,7 +232,9 @@ def _quarter_hours() -> FromClause:
     quarter = func.date_bin(timedelta(minutes=15), entries.c.counted_at, "epoch").label("quarter")
     groups = quarter, entries.c.booked_month, *attributes
     sums = select(*groups, *(sum_of(name, entries) for name in _STORED))
-    quarters = sums.where(in_seq_range(entries)).group_by(*groups).subquery()
+    quarters = (
+        sums.where(in_seq_range(entries), of_tenant(entries.c.tenant)).group_by(*groups).subquery()
+    )
     day = func.date_trunc("day", quarters.c.quarter).label("day")
     hour = func.date_bin(timedelta(hours=1), quarters.c.quarter, "epoch").label("hour")
     return select(day, hour, quarters).cte("quarter_hours").prefix_with("materialized")

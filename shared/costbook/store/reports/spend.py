@@ -17,7 +17,7 @@ from costbook.core.periods import period_at
 from costbook.store import queries
 from costbook.store.database import Database
 from costbook.store.queries import AFTER, LIMIT, Expression, Query
-from costbook.store.reports import rollups
+from costbook.store.reports import archived, rollups
 from costbook.store.reports.rollups import MEASURES, ROLLUPS, Folded, Rollup, sum_of
 from costbook.store.reports.selection import (
     Selection,
@@ -83,6 +83,7 @@ async def spend(
     """
     by = grouping(by)
     async with rollups.snapshot(db):
+        await archived.require_sums(db, selection, by)
         state = await rollups.folded(db)
         timezone = values.timezone(timezone) if timezone else state.timezone
         await rollups.use_timezone(db, timezone)

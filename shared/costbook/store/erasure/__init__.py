@@ -1,0 +1,1 @@
+"""Removing a user's or a tenant's names from every table."""
