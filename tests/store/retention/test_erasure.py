@@ -11,7 +11,7 @@ from costbook.core.admission.requests import Approve
 from costbook.core.errors import InvalidInputError, UnavailableError
 from costbook.core.token_form import TokenForm
 from costbook.store import database, idempotency, tokens
-from costbook.store.admission import approvals, granted, grants, stops
+from costbook.store.admission import approvals, granted, grants, holds, stops
 from costbook.store.erasure import edits, erase, names
 from costbook.store.finance import closing
 from costbook.store.finance.import_reversal import reverse_import
@@ -295,6 +295,23 @@ async def test_traffic_goes_on_meanwhile_and_a_new_call_of_theirs_is_not_missed(
             await erase.erase(db, "acme", None, actor="bo")
     assert desk.sql("select * from costbook.entries where seq = 1") == before
     await rebuild_from_nothing(desk)
+
+
+async def test_a_counter_that_is_written_after_its_copy_keeps_its_latest_figures(desk, monkeypatch):
+    desk.budgets(BUDGETS)
+    assert await desk.admit(1, id="open", lease_seconds=1e-6, **HERS)
+    copy_ahead = erase.counters.copy_ahead
+
+    async def then_lapse(*arguments):
+        await copy_ahead(*arguments)
+        assert await holds.lapse_overdue(desk.db, desk.cache) == 1
+
+    monkeypatch.setattr(erase.counters, "copy_ahead", then_lapse)
+    async with database.connect(desk.stack.database_url) as db:
+        erased = await erase.erase(db, "acme", ZOE, actor="bo")
+    seats = "select key, held_usd, unsettled_usd from costbook.counters where budget = 'seat'"
+    assert desk.sql(seats) == [(erased.alias, 0, 1)]
+    await desk.verify()
 
 
 async def test_every_table_is_accounted_for(desk):

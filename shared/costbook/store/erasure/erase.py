@@ -14,7 +14,7 @@ from costbook.core.errors import UnavailableError
 from costbook.core.ledger.aliases import Aliases
 from costbook.store import config, queries, tables
 from costbook.store.database import Database
-from costbook.store.erasure import names, rows
+from costbook.store.erasure import counters, names, rows
 from costbook.store.erasure.edits import Edits
 from costbook.store.erasure.rows import Edit
 from costbook.store.finance import closing
@@ -158,6 +158,7 @@ async def _erase(rewrite: Rewrite, tenant: str, user: str | None) -> Erased:
         await closing.reseal(db, month, rewrite.id)
     lately = rewrite.now - timedelta(minutes=1)
     await erasure.edit(edits["executions"])
+    await counters.copy_ahead(db, edits["counters"])
     await erasure.edit(*(edits[name].only(at < lately) for name, at in _QUEUED_AT.items()))
 
     await rewrite.call("lock", b"0", b"30s")
@@ -177,6 +178,7 @@ async def _erase(rewrite: Rewrite, tenant: str, user: str | None) -> Erased:
     new_holds = edits["holds"].only(tables.holds.c.id != func.all(literal(held, ARRAY(Text))))
     if await erasure.would_change(new_entries) or await erasure.would_change(new_holds):
         raise _OvertakenError
+    erasure.rows += Counter(counters=await counters.drop_originals(db))
     await erasure.edit(edits["executions"], *(edits[name] for name in _WRITTEN_BY_TRAFFIC))
     await erasure.edit(*(edits[name].only(at >= lately) for name, at in _QUEUED_AT.items()))
     if erasure.rows["approval_requests"] or erasure.rows["approval_decisions"]:
