@@ -6,10 +6,12 @@ SIMULATION_SEEDS=17 runs one seed again, and SIMULATION_SEEDS=0-9999 runs many m
 import contextlib
 import os
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 
 from costbook.core.admission.counters import Counter as RealCounter
+from costbook.store.ledger import dead_counters
 from tests.simulation.world import World
 from tests.support.postgres_ledger import postgres_ledger
 
@@ -53,7 +55,9 @@ def test_every_reply_agrees_with_the_model():
 
 
 @pytest.mark.parametrize("seed", seeds("0-5"))
-def test_postgres_agrees_with_the_model_before_and_after_a_rebuild(database_url, seed):
+def test_postgres_agrees_with_the_model_before_and_after_a_rebuild(database_url, seed, monkeypatch):
+    # Its clock may be years behind the real one, by which old minutes and hours are dropped.
+    monkeypatch.setattr(dead_counters, "KEPT_FOR", timedelta(days=36500))
     with postgres_ledger(database_url) as ledger, naming(seed):
         world = World(seed, ledger)
         world.run(_STEPS)
