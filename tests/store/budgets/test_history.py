@@ -135,3 +135,14 @@ async def test_status_at_an_earlier_time_is_what_status_said_then(desk):
     assert [Decimal(each["limits"][0]["state"]["limit"]) for each in plan["counters"]] == [130]
     assert "$2 of $130" in desk.run("status", "--at", at, "--key", "acme")
     assert "in the future" in desk.refusal("status", "--at", "2999-01-01")
+
+
+async def test_a_reversed_grant_that_is_sent_again_says_so(desk):
+    desk.budgets(PLAN)
+    grant = "budgets", "grant", "plan", "--key", "acme", "--usd", 50, "--id", "invoice-1"
+    desk.run(*grant)
+    desk.run("grants", "reverse", 1)
+    assert "is now reversed" in desk.run(*grant)
+    assert "at that time" in desk.refusal("status", "plan", "--at", "1d")
+    desk.sql("delete from costbook.folded")
+    assert "costbook rebuild" in desk.refusal("report")

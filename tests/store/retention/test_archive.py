@@ -1,6 +1,7 @@
 """An archived month keeps its totals and its ids, and its entries come back as they were."""
 
 from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from pyarrow import parquet
@@ -197,3 +198,12 @@ async def test_the_commands_move_verify_and_restore_in_order(desk, books):
     october.write_bytes(whole)
     assert desk.run("archive", "restore", "2025-10", "--from", second).count("Restored") == 2
     assert await books.verified()
+
+
+async def test_archiving_again_leaves_the_file_that_a_backup_needs(books):
+    await busy_month(books)
+    first = Path((await archive(books)).path)
+    content = first.read_bytes()
+    await archiving.restore(books.db, MONTH, None, actor="ana")
+    await erase.erase(books.db, "acme", "ada", actor="ana")
+    assert (await archive(books)).path != str(first) and first.read_bytes() == content

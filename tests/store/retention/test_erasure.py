@@ -340,3 +340,21 @@ async def test_the_command_needs_yes(desk):
     assert "now under erased-" in desk.run(*asked, "--yes")
     assert "Nothing in the ledger" in desk.run(*asked, "--yes")
     assert in_dump(desk.stack, ZOE) == {}
+
+
+async def test_her_name_goes_from_others_tags_and_in_any_case_or_is_listed(desk):
+    desk.budgets(BUDGETS + '[budgets.by-owner]\nscope = "tag:owner"\nmax_usd = 50')
+    her, grant = "zoe@example.com", (Key("top-up"), "seat", "zoe@example.com", {"usd": 1})
+    for user in (her, her.title()):
+        await desk.spend(1, tenant="acme", user=user)
+    await desk.spend(1, tenant="acme", user="bo", tags={"cc": her.upper(), "owner": her})
+    await corrections.credit(
+        desk.db, 1, {"tenant": "acme"}, at=START, reason=her.upper(), actor="bo"
+    )
+    await granted.grant_once(desk.db, *grant, tenant="acme", actor="bo")
+    erased = await erase.erase(desk.db, "acme", her, actor="bo")
+    assert (erased.shared, erased.spelt_alike) == ([f"tag:owner={her}"], [her.title()])
+    assert not in_dump(desk.stack, her.upper())
+    again = await granted.grant_once(desk.db, *grant, tenant="acme", actor="bo")
+    assert [state.key for state in again.states] == ["erased"]
+    desk.run("verify")

@@ -23,8 +23,8 @@ def move(
 ) -> None:
     """Move the entries of closed months to files. Their totals stay in the ledger."""
     first_kept = read_month(before)
-    if not folder.is_dir():
-        raise InvalidInputError(f"{folder} is not a folder")
+    if not folder.is_dir():  # Making it could hide a disk that is not mounted.
+        raise InvalidInputError(f"{folder} is not a folder; make it first")
 
     async def work(db: Database) -> None:
         if not (months := await archiving.due(db, first_kept)):
@@ -51,4 +51,4 @@ def restore(
 ) -> None:
     """Bring back the entries of a month, and of those archived after it."""
     for moved in with_database(archiving.restore, read_month(month), folder, actor=actor()):
-        say(f"Restored {moved.month:%Y-%m}. The ledger no longer needs {moved.path}.")
+        say(f"Restored {moved.month:%Y-%m}. Only earlier backups still need {moved.path}.")

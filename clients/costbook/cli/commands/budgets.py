@@ -165,7 +165,7 @@ def grant(
 ) -> None:
     """Add to one key's limit, for this period alone."""
     from costbook.store import idempotency
-    from costbook.store.admission.granted import grant_once
+    from costbook.store.admission.granted import grant_once, list_grants
 
     with faults.field("--id"):
         sent_with = None if id is None else idempotency.Key(idempotency.read_key(id))
@@ -181,6 +181,8 @@ def grant(
         on=on.date() if on else None,
         reason=reason,
     )
+    if id is not None and (made := with_database(list_grants, id=number)[0]).status != "active":
+        return say(f"Grant {number} was already made with that id, and is now {made.status}.")
     for state in states:
         until = f" until {utc_time(state.resets_at)}" if state.resets_at else ""
         say(

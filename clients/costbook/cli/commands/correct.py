@@ -82,5 +82,5 @@ def _post(correction: Callable[[Database], Awaitable[list[Entry]]]) -> list[Entr
         did = {-1: "Reversed", 0: "Credited", 1: "Restated"}[entry.calls]
         say(f"{did}: {cost} for tenant {entry.tenant}, booked in {entry.booked_month:%Y-%m}.")
     if not entries:
-        say("That is how it stands already; nothing was posted.")
+        say("That was done already, so nothing was posted.")
     return entries

@@ -42,5 +42,8 @@ def _show(found: erasure.Erased) -> None:
         say(f"Kept, as it is not theirs alone: {name}")
     for name in found.namesakes:
         say(f"Kept in a budget, as another tenant has one of that name: {name}")
+    for user in found.spelt_alike:
+        say(f"Kept, as names are compared case and all: the user {quoted(user)}")
     for tenant in found.moved_to:
         say(f"Some calls were reassigned to the tenant {quoted(tenant)}, and keep their names.")
+    say("A later call under the old name is recorded with it, and has no stop and empty counters.")

@@ -25,9 +25,10 @@ def verify(
     found = with_database(proof.verify, archives)
     _show(found)
     if found.differences:
-        remedy = "`costbook rebuild` mends them." if found.mendable else _FILES
-        remedy = _ALTERED if found.altered else remedy
-        say(f"{counted(found.differences, 'difference')}. {remedy}")
+        mends = "them" if found.mendable == found.differences else f"{found.mendable:,}"
+        remedies = [f"`costbook rebuild` mends {mends}."] * bool(found.mendable)
+        remedies += [_ALTERED] * bool(found.altered) + [_FILES] * bool(found.files)
+        say(f"{counted(found.differences, 'difference')}. {' '.join(remedies)}")
         raise typer.Exit(1)
     say(
         f"Verified: {found.counters.counters:,} counters agree with {found.counters.entries:,} "

@@ -95,7 +95,7 @@ class Aliases:
             case "key", str(value) if "scope" in record:
                 return self.name(str(record["scope"]), tenant, value)
             case "tags", dict(tags):
-                return self._tags(tags, theirs)
+                return self._tags(tags, tenant, theirs)
             # The digest is of the whole event, so it could confirm a guess at the name.
             case "trace_id" | "span_id" | "response_id" | "digest", _ if theirs:
                 return None
@@ -109,9 +109,15 @@ class Aliases:
                 return {each: self._matched(conditions, each) for each in conditions}
         return self.record(record[name], tenant, theirs=theirs)
 
-    def _tags(self, tags: dict[str, Any], theirs: bool) -> dict[str, str] | None:
-        kept = (name for name in tags if not theirs or name in self.counted_tags)
-        return {name: self.name(TAG_PREFIX + name, "", str(tags[name])) for name in kept} or None
+    def _tags(self, tags: dict[str, Any], tenant: str, theirs: bool) -> dict[str, str] | None:
+        kept = {}
+        for name, value in tags.items():
+            if name in self.counted_tags:
+                kept[name] = self.name(TAG_PREFIX + name, "", str(value))
+            elif not theirs:  # Someone else's call may name them.
+                is_named = tenant == self.tenant and str(value).lower() == (self.user or "").lower()
+                kept[name] = self.alias(str(value)) if value and is_named else value
+        return kept or None
 
     def _matched(self, conditions: dict[str, list[str]], attribute: str) -> list[str]:
         """A budget goes on matching the calls that it did, a namesake's among them."""
@@ -127,7 +133,7 @@ class Aliases:
     def _mentions(self) -> re.Pattern[str]:
         """A whole tenant's users and threads are too many, and its own texts go whole."""
         names = {value for name, value in self.own if self.user or name.startswith(TAG_PREFIX)}
-        return whole_words(*names, self.user or self.tenant)
+        return re.compile(whole_words(*names, self.user or self.tenant).pattern, re.IGNORECASE)
 
 
 def whole_words(*names: str) -> re.Pattern[str]:

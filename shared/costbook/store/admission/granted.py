@@ -15,6 +15,7 @@ from costbook.core.admission.counters import Amounts
 from costbook.core.admission.worksheet import Worksheet
 from costbook.core.budgets.routing import stored_counter_key
 from costbook.core.errors import ConflictError, InvalidInputError, NotFoundError
+from costbook.core.ledger.aliases import ALIAS_PREFIX, BLANK
 from costbook.core.money import Amount
 from costbook.store import idempotency, queries
 from costbook.store.admission import records, worksheets
@@ -118,7 +119,11 @@ async def grant_once(
     if isinstance(made, msgspec.Raw):
         made = msgspec.json.decode(made, type=Granted)
     (row,) = await queries.rows(db, _ROW, id=made.id)
-    return _naming(made, tenant=row.tenant, key=row.key)
+    # After an erasure, whoever sends the old name again must not learn its alias.
+    tenant, key = (
+        BLANK if name.startswith(ALIAS_PREFIX) else name for name in (row.tenant, row.key)
+    )
+    return _naming(made, tenant=tenant, key=key)
 
 
 def _naming(made: Granted, **names: str) -> Granted:

@@ -105,9 +105,11 @@ class Edits:
         erased = func.starts_with(row.user, ALIAS_PREFIX) | func.starts_with(
             row.tenant, ALIAS_PREFIX
         )
+        value = json.dumps(aliases.user or aliases.tenant, ensure_ascii=False)
+        tagged = func.strpos(func.lower(cast(row.tags, Text)), func.lower(value)) > 0
         return (
             self._calls(tables.entries)
-            | self._of_tenant(tables.entries) & corrected
+            | self._of_tenant(tables.entries) & (corrected | tagged)
             | (row.corrects_tenant == aliases.tenant)
             | erased & row.tags.is_not(None)
         )

@@ -44,6 +44,7 @@ class Erased(msgspec.Struct):
     shared: Annotated[list[str], Meta(description="Threads and tags that stay: others use them.")]
     namesakes: Annotated[list[str], Meta(description="Stay in budgets, for another tenant's.")]
     moved_to: Annotated[list[str], Meta(description="Tenants that their calls were reassigned to.")]
+    spelt_alike: Annotated[list[str], Meta(description="Users that differ only in case, and stay.")]
     alias: Annotated[str | None, Meta(description="Their spend is now under this name.")] = None
 
 
@@ -68,7 +69,8 @@ async def erase(db: Database, tenant: str, user: str | None, *, actor: str) -> E
         except _OvertakenError:
             continue
     raise UnavailableError(
-        "nothing was erased, as their calls or the budgets kept changing; stop them and try again"
+        "nothing was erased, as their calls or the budgets kept changing; "
+        "end their access to your product, and try again"
     )
 
 
@@ -122,7 +124,8 @@ class _Erasure:
             sorted(map("=".join, each)) for each in (aliases.shared, aliases.namesakes)
         )
         moved_to = await names.moved_to(self._db, aliases.tenant, aliases.user)
-        return Erased(self.rows, sorted(self.closed_months), shared, namesakes, moved_to)
+        alike = await names.spelt_alike(self._db, aliases.tenant, aliases.user)
+        return Erased(self.rows, sorted(self.closed_months), shared, namesakes, moved_to, alike)
 
 
 def _months(changed: rows.Changed) -> set[date]:

@@ -41,7 +41,8 @@ _THREADS = """
 _TAGS = """
     select %(tag_prefix)s || key, value, bool_or(others)
     from marked, jsonb_each_text(nullif(tags, 'null'))
-    where key = any (%(counted)s) and value > '' group by key, value having bool_or(theirs)
+    where key = any (%(counted)s) and value > '' group by key, value
+    having bool_or(theirs) or value = %(user)s and bool_or(tenant = %(tenant)s)
 """
 _NAMESAKES = """
     select distinct attribute, name
@@ -120,5 +121,15 @@ async def moved_to(db: Database, tenant: str, user: str | None) -> list[str]:
         "select distinct tenant from costbook.entries where corrects is not null"
         ' and corrects_tenant = %s and tenant <> corrects_tenant and (%s or "user" = %s)',
         (tenant, user is None, user),
+    )
+    return [name for (name,) in await cursor.fetchall()]
+
+
+async def spelt_alike(db: Database, tenant: str, user: str | None) -> list[str]:
+    """Users whose names differ from theirs only in case, and who may be the same person."""
+    cursor = await db.execute(
+        'select distinct "user" from costbook.entries where tenant = %(tenant)s'
+        ' and "user" <> %(user)s and lower("user" collate "default") = lower(%(user)s)',
+        {"tenant": tenant, "user": user},
     )
     return [name for (name,) in await cursor.fetchall()]

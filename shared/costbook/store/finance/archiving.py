@@ -3,6 +3,7 @@
 A summary is a row of the log, so whatever sums the log needs to know nothing of archives.
 """
 
+import secrets
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from datetime import date
@@ -17,7 +18,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, JSON
 from costbook.core.attributes import ATTRIBUTES
 from costbook.core.errors import InvalidInputError, NotFoundError
 from costbook.core.usage.kinds import COUNTS
-from costbook.store import config, queries
+from costbook.store import queries
 from costbook.store.database import Database
 from costbook.store.finance import archive_files, closing
 from costbook.store.finance.archive_files import LOADED
@@ -71,8 +72,8 @@ async def archive(
     progress: Progress | None = None,
 ) -> Moved:
     """All or nothing. `writing` gives a file that is synced, and appears only when it is whole."""
-    # The ledger's id keeps two ledgers that share a folder from replacing each other's files.
-    path = folder.absolute() / f"{month:%Y-%m}-{(await config.ledger_id(db))[:8]}.parquet"
+    # A backup, or a ledger restored from one, may need an earlier file of this month.
+    path = folder.absolute() / f"{month:%Y-%m}-{secrets.token_hex(8)}.parquet"
     async with rewriting(db, "archive", actor) as rewrite:
         # A correction is booked with its event or later, and must not leave before it.
         waiting = await due(db, date.max)

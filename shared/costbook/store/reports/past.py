@@ -7,10 +7,11 @@ from sqlalchemy import false, func, select
 
 from costbook.core.admission.worksheet import Worksheet
 from costbook.core.budgets.matching import read_key
-from costbook.core.budgets.model import PER_EXECUTION, Budget
+from costbook.core.budgets.model import PER_EXECUTION, RUN_LIMIT, Budget
 from costbook.core.budgets.routing import CounterKey
-from costbook.core.errors import InvalidInputError
+from costbook.core.errors import InvalidInputError, NotFoundError
 from costbook.core.periods import in_utc, period_at
+from costbook.core.text import quoted
 from costbook.store import queries
 from costbook.store.admission.approvals import OF_TENANT, StoredApproval
 from costbook.store.admission.stops import Stopped
@@ -51,6 +52,8 @@ async def status_at(
     async with rollups.snapshot(db):
         await archived.require_state_at(db, at)
         config = await config_at(db, at)
+        if budget not in (None, RUN_LIMIT, *config.budgets):
+            raise NotFoundError(f"there was no budget {quoted(budget)} at that time")
         budgets = chosen_budgets(config, tenant, budget)
         projection = Projection(config.budgets.values(), until=at)
         await projection.add_entries(db, None if key else _earliest_needed(budgets, at))

@@ -10,6 +10,7 @@ from psycopg.pq import TransactionStatus
 from sqlalchemy import FromClause, Text, case, cast, func, literal, select, union_all
 from sqlalchemy.dialects.postgresql import Insert, insert
 
+from costbook.core.errors import UnavailableError
 from costbook.store import queries, tables
 from costbook.store.database import Database
 from costbook.store.queries import Expression, Query, of_tenant
@@ -100,8 +101,9 @@ async def use_timezone(db: Database, timezone: str) -> None:
 
 
 async def folded(db: Database) -> Folded:
-    (state,) = await queries.records(db, Folded, _FOLDED)
-    return state
+    for state in await queries.records(db, Folded, _FOLDED):
+        return state
+    raise UnavailableError("the table costbook.folded is empty; `costbook rebuild` restores it")
 
 
 async def fold(db: Database) -> bool:
