@@ -62,6 +62,9 @@ create table costbook.approval_decisions (
 -- The rules that it started with. Its own counter has a copy, for admission.
 alter table costbook.executions add limits json;
 
+create function costbook.pinned_in(notes text) returns json language sql immutable
+return (notes::jsonb - array['sent', 'approval', 'rejected', 'self_approved_usd'])::json;
+
 -- An execution was resumed with a tighter limit of its own.
 create table costbook.run_limits (
     seq bigint generated always as identity primary key,
@@ -152,3 +155,17 @@ begin
     insert into costbook.run_limits (tenant, execution, rule)
     select tenant, execution, rule from json_populate_recordset(null::costbook.run_limits, rows);
 end $$;
+
+-- After their counters are saved, since the limits are taken from there.
+create or replace function costbook.put_executions(rows json) returns void
+language plpgsql set enable_seqscan = off set plan_cache_mode = force_generic_plan set jit = off
+as $$
+begin
+    insert into costbook.executions
+    select tenant, id, counter, root, parent, started_at, app, workflow, "user", thread, agent,
+        (select costbook.pinned_in(notes) from costbook.counters where counters.id = counter)
+    from json_populate_recordset(null::costbook.executions, rows) on conflict do nothing;
+end $$;
+
+-- 0.1.0 would grant and approve with no record. Under another name, its attempts fail instead.
+alter function costbook.put_audit rename to add_audit_record;

@@ -92,8 +92,7 @@ select approvals.id, decided_at, decided_by, status, granted, case when status =
 from costbook.approvals left join costbook.counters on counters.id = counter
 where status <> 'pending';
 
-update costbook.executions
-set limits = (notes::jsonb - array['sent', 'approval', 'rejected', 'self_approved_usd'])::json
+update costbook.executions set limits = costbook.pinned_in(notes)
 from costbook.counters where counters.id = counter and notes is not null;
 
 do $$

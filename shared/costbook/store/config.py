@@ -49,7 +49,9 @@ def add_audit_record(
     transaction: Transaction, actor: str, action: str, subject: Sequence[str], detail: Any
 ) -> None:
     """For a change to anything but a setting, which `Change.put` logs itself."""
-    transaction.queue("put_audit", actor.encode(), action.encode(), encode(subject), encode(detail))
+    transaction.queue(
+        "add_audit_record", actor.encode(), action.encode(), encode(subject), encode(detail)
+    )
 
 
 class Change(Transaction):

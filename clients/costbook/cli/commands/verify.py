@@ -40,8 +40,7 @@ def verify(
 def rebuild() -> None:
     found = with_database(proof.rebuild, actor())
     _show(found)
-    mended = counted(found.mendable, "difference")
-    say(f"Mended {mended} in {found.counters.counters:,} counters and the other tables.")
+    say(f"Mended {counted(found.mendable, 'difference')}.")
     if found.altered:
         say(_ALTERED)
         raise typer.Exit(1)

@@ -36,17 +36,13 @@ class Gauge(msgspec.Struct, gc=False):
     held: Quantity = 0
 
 
-class Pinned(msgspec.Struct, omit_defaults=True, gc=False):
-    """The rules that an execution keeps from its start."""
+class Notes(msgspec.Struct, omit_defaults=True, gc=False):
+    """What a counter stores beside its amounts. All but `sent` follow from the log."""
 
+    # Pinned when an execution starts, on its own counter.
     budget: Rule | None = None
     run: Rule | None = None
     others: dict[str, Rule] | None = None
-
-
-class Notes(Pinned):
-    """What a counter stores beside its amounts. All but `sent` follow from the log."""
-
     # Each notice sent, by "<kind> <rule> <measure>", with the limit then and the percentage.
     sent: dict[str, tuple[Decimal, int]] | None = None
     approval: str | None = None

@@ -6,7 +6,7 @@ from decimal import Decimal
 import msgspec
 
 from costbook.core.admission.answers import Approval, BudgetState, Notice
-from costbook.core.admission.counters import Counter, Gauge, Hold, Notes, Pinned
+from costbook.core.admission.counters import Counter, Gauge, Hold, Notes
 from costbook.core.attributes import Attributes, Identity
 from costbook.core.budgets.config import Config
 from costbook.core.budgets.model import NO_LIMITS, RUN_LIMIT, Limits, Rule
@@ -29,7 +29,6 @@ class Execution(msgspec.Struct, omit_defaults=True, gc=False):
     user: str | None
     thread: str | None
     agent: str | None
-    limits: Pinned | None = None  # set when it is saved, as its start may yet add its own
 
 
 class Worksheet:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from costbook.core.admission.counters import Counter, Hold, Pinned
+from costbook.core.admission.counters import Counter, Hold
 from costbook.core.admission.worksheet import Worksheet
 from costbook.core.attributes import Identity
 from costbook.core.budgets.routing import Route
@@ -60,9 +60,6 @@ def save(transaction: Transaction, sheet: Worksheet) -> None:
     if sheet.released:
         transaction.queue("put_released", *columns(sheet.released))
     if sheet.executions:
-        for execution in sheet.executions:
-            notes = counters[execution.counter].noted()
-            execution.limits = Pinned(notes.budget, notes.run, notes.others)
         transaction.queue("put_executions", encode_exact(sheet.executions))
     if limits := [
         {"tenant": key.tenant, "execution": key.key, "rule": counters[key.id].noted().run}
