@@ -134,6 +134,7 @@ class LocalStack:
             token = thread.submit(asyncio.run, preparing).result()
 
         env = {**self.process_env(), "COSTBOOK_DATABASE_URL": postgres.fastest_url(DATABASE)}
+        env["COSTBOOK_SPOOL_DIR"] = str(home / "gateway-spool")  # It belongs with this ledger.
         # The gateway is last, so that it stops first, while its open calls can still be booked.
         services = (*SERVICES, "gateway") if self._with_gateway else SERVICES
         self._run(*(Service(name, home, access.ports[name], env) for name in services))
