@@ -16,7 +16,6 @@ _NEVER_CHARGED = (
     r"(queue|prompt|completion|total|start|end)_time$|time_(to|info)|latency|ttft|_per_sec"
     r"|^cost|estimated_cost|cost_estimate|is_byok"
 )
-_SIMPLE = frozenset({int, str})
 _MOST_DEPTH = 4
 _MOST_COUNT = 10**9
 _MOST_NAME_LENGTH = 128
@@ -31,25 +30,13 @@ def names(text: str) -> frozenset[str]:
 def unknown_units(reading: Reading) -> dict[str, int]:
     found = dict.fromkeys(sorted(reading.unknown_tools), 1)
     for usage, known in reading.stated.values():
-        if not _is_all_known(usage, known):
-            found.update(_unknown_counts(usage, known, _MOST_DEPTH))
+        found.update(_unknown_counts(usage, known, _MOST_DEPTH))
     return {UNKNOWN + label(name): count for name, count in islice(found.items(), MOST_UNKNOWN)}
 
 
 def label(name: str) -> str:
     """The provider chose the name, and an odd one must not cost the event its money."""
     return re.sub(r"[^\w.:/-]", "-", name[:_MOST_NAME_LENGTH], flags=re.ASCII)
-
-
-def _is_all_known(usage: Any, known: frozenset[str]) -> bool:
-    """A quick test that nearly every usage passes: known numbers and words, in two levels."""
-    for name, value in fields_of(usage).items():
-        if type(value) is dict and name in known:
-            if not (value.keys() <= known and _SIMPLE.issuperset(map(type, value.values()))):
-                return False
-        elif value and not (name in known and type(value) in _SIMPLE):
-            return False
-    return True
 
 
 def _unknown_counts(value: Any, known: frozenset[str], depth: int) -> Iterator[tuple[str, int]]:
