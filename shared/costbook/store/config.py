@@ -54,6 +54,11 @@ def add_audit_record(
     )
 
 
+async def lock_changes(transaction: Transaction) -> None:
+    """Changes take turns. This lock comes before the others."""
+    await transaction.call("lock", b"0", b"30s")
+
+
 class Change(Transaction):
     """A transaction in which nothing else can write. Checks that take holds wait for it."""
 
@@ -92,7 +97,7 @@ async def changing(
     cache = cache or ConfigCache()
     await cache.refresh(db)
     async with Change(db) as change:
-        await change.call("lock", b"0", b"30s")  # changes take turns, ahead of the other locks
+        await lock_changes(change)
         change.config = await cache.refresh(db)
         if hold_traffic:
             await change.call("lock_all")

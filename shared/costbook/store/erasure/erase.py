@@ -164,7 +164,7 @@ async def _erase(rewrite: Rewrite, tenant: str, user: str | None) -> Erased:
     await counters.copy_ahead(db, edits["counters"])
     await erasure.edit(*(edits[name].only(at < lately) for name, at in _QUEUED_AT.items()))
 
-    await rewrite.call("lock", b"0", b"30s")
+    await config.lock_changes(rewrite)
     if _rules(await config.load(db)) != _rules(settings):
         raise _OvertakenError
     await _copy_rules_of_namesakes(db, aliases, erasure.budgets)

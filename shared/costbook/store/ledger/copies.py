@@ -1,10 +1,10 @@
 """The settings and the approvals are plain copies of what their records give."""
 
-from sqlalchemy import DateTime, FromClause, cast, func, null, select, tuple_, union_all
+from sqlalchemy import DateTime, FromClause, cast, func, select, tuple_, union_all
 from sqlalchemy.dialects.postgresql import insert
 
 from costbook.store import queries
-from costbook.store.config import add_audit_record
+from costbook.store.config import add_audit_record, lock_changes
 from costbook.store.database import Database, Transaction
 from costbook.store.queries import Query
 from costbook.store.setting_history import LATEST
@@ -52,7 +52,7 @@ async def restore(db: Database, actor: str) -> dict[str, int]:
     """Gives what was wrong. It reads no setting, since one may be past reading."""
     if wrong := await differences(db):
         async with Transaction(db) as transaction:
-            transaction.queue("lock", b"0", b"30s")
+            await lock_changes(transaction)
             await transaction.call("lock_all")
             await _restore_settings(db)
             await restore_approvals(db)
@@ -67,7 +67,7 @@ async def _restore_settings(db: Database) -> None:
     revision = select(ledger.c.revision).scalar_subquery()
     rows = select(
         *wrong.c,
-        func.coalesce(LATEST.c.value, null()),
+        LATEST.c.value,
         func.coalesce(LATEST.c.source, "cli"),
         revision + func.row_number().over(order_by=LATEST.c.seq),
     ).outerjoin_from(wrong, LATEST, is_its_own)

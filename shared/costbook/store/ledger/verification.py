@@ -143,7 +143,8 @@ async def _mend(change: Change, differences: Sequence[Difference]) -> bool:
             some[row.id] = Counter(row.id, *_amounts(row))
             some[row.id].notes = _notes_in(row) if row.notes else None
         for id, counter in some.items():
-            is_complete &= all([_apply(each, counter) for each in by_counter[id]])  # noqa: C419
+            for each in by_counter[id]:
+                is_complete &= _apply(each, counter)
         rows = [(counter, *by_counter[id][0].counter_key.row) for id, counter in some.items()]
         await change.call("insert_counters", encode_exact(rows))
     change.queue("next_revision")  # so that a rebuild beside this one starts again
